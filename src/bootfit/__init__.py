@@ -1,0 +1,1 @@
+"""Maximum-likelihood fits with batched bootstraps in JAX."""
