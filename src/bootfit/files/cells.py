@@ -1,0 +1,45 @@
+"""What every format's reader is asked, and what it hands back."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from bootfit.files.names import Key
+from bootfit.files.notation import Notation
+
+
+@dataclass(frozen=True)
+class Request:
+    keys: tuple[Key, ...]  # every column that the user mentions
+    text_keys: tuple[Key, ...]  # those whose spelling matters
+    missing: tuple[str, ...]
+    encoding: str | None
+    delimiter: str | None
+    decimal: str | None
+    sheet: Key | None
+
+
+@dataclass(frozen=True)
+class Cells:
+    """A table before any filter or check.
+
+    ``column(index, rows)`` is an array of stripped strings, or of numbers where the reader has
+    them already. ``free_form`` is true of the formats in which people add totals.
+    """
+
+    names: Sequence[str]
+    units: Sequence[str]
+    n_rows: int
+    column: Callable[[int, slice], np.ndarray]
+    locate: Callable[[int], str]
+    notation: Notation
+    free_form: bool = False
+
+
+def as_text(column: np.ndarray) -> np.ndarray:
+    """A column as strings, with the empty string for a gap."""
+    if column.dtype.kind == "U":
+        return column
+    values = np.ma.getdata(column)
+    return np.where(np.ma.getmaskarray(column) | (values != values), "", values.astype(str))

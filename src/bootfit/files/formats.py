@@ -1,0 +1,137 @@
+"""Formats that a library parses: ECSV, journal tables, Parquet and xlsx."""
+
+import importlib
+import warnings
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from bootfit.errors import InputError
+from bootfit.files.cells import Cells, Request
+from bootfit.files.layout import SAMPLE_ROWS, Sample
+from bootfit.files.names import ColumnError, Key, find_column
+from bootfit.files.notation import Notation
+from bootfit.files.rows import COMMENT, Row
+from bootfit.files.source import Source, reading
+from bootfit.files.text import cells_from_rows
+
+
+def astropy_format(lines: list[str]) -> str | None:
+    """astropy's name for a text format that describes its own columns."""
+    if lines[0].startswith("# %ECSV"):
+        return "ecsv"
+    described = any(line.lower().startswith("byte-by-byte description") for line in lines[:500])
+    return "cds" if described else None
+
+
+def read_described(lines: list[str], kind: str, request: Request) -> Cells:
+    from astropy.io import ascii
+
+    filled = [(n, line) for n, line in enumerate(lines, 1) if line.strip()]
+    name = "the ECSV table" if kind == "ecsv" else "the machine-readable table"
+    with reading(name), warnings.catch_warnings(action="ignore"):  # about units it does not know
+        table = ascii.read([line for _, line in filled], format=kind, guess=False)
+    numbers = [n for n, line in filled if kind == "cds" or not line.lstrip().startswith("#")]
+    return cells_from_astropy(table, request, lambda row: f"line {numbers[row - len(table)]}")
+
+
+def row_number(row: int) -> str:
+    return f"row {row + 1}"
+
+
+def cells_from_astropy(
+    table: Any, request: Request, locate: Callable[[int], str] = row_number
+) -> Cells:
+    units = [str(getattr(column, "unit", None) or "") for column in table.itercols()]
+    return Cells(
+        names=table.colnames,
+        units=units,
+        n_rows=len(table),
+        column=lambda index, part: _plain_array(table.columns[index][part]),
+        locate=locate,
+        notation=_notation(request),
+    )
+
+
+def read_parquet(source: Source, request: Request) -> Cells:
+    parquet = _import_extra("pyarrow.parquet", "parquet")
+    with reading("the Parquet file"), source.open() as stream:
+        table = parquet.ParquetFile(stream).read()
+
+    def column(index: int, part: slice) -> np.ndarray:
+        cells = table.column(index)[part]
+        # Nulls would turn integers into floats, and so spoil labels.
+        whole = "int" in str(cells.type)[:4]
+        values = (cells.fill_null(0) if whole else cells).to_numpy()
+        return _plain_array(np.ma.array(values, mask=cells.is_null().to_numpy()))
+
+    units = [""] * table.num_columns
+    return Cells(table.column_names, units, len(table), column, row_number, _notation(request))
+
+
+def read_xlsx(source: Source, request: Request) -> Cells:
+    openpyxl = _import_extra("openpyxl", "xlsx")
+    with reading("the workbook"), source.open() as stream, warnings.catch_warnings(action="ignore"):
+        book = openpyxl.load_workbook(stream, data_only=True)
+        sheets = book.worksheets
+        filled = [i for i, sheet in enumerate(sheets) if sheet.max_row > 1]
+        sheet = sheets[choose_sheet([sheet.title for sheet in sheets], filled, request.sheet)]
+        # A formula that was never calculated has no value; its text keeps it from being a gap.
+        formulas = openpyxl.load_workbook(stream)[sheet.title]
+        rows = [
+            Row(number, [_cell_text(*pair) for pair in zip(values, typed, strict=True)])
+            for number, (values, typed) in enumerate(zip(sheet, formulas, strict=True), 1)
+        ]
+    comments = [
+        Row(row.line, [row.cells[0].lstrip("#% "), *row.cells[1:]])
+        for row in rows
+        if COMMENT.match(row.cells[0])
+    ]
+    rows = [row for row in rows if any(row.cells) and not COMMENT.match(row.cells[0])]
+    return cells_from_rows(rows, Sample(rows[:SAMPLE_ROWS], comments, request).layout(), "row")
+
+
+def choose_sheet(names: Sequence[str], with_data: Sequence[int], key: Key | None) -> int:
+    """The position of the sheet or FITS table to read, which is never one of several by guess."""
+    listing = ", ".join(f"{i} {name!r}" for i, name in enumerate(names, 1))
+    if key is not None:
+        try:
+            return find_column(names, key)
+        except ColumnError:
+            raise InputError(f"no single sheet is called {key!r}; there are {listing}") from None
+    if len(with_data) > 1:
+        raise InputError(f"the file holds several tables: {listing}; choose one with --sheet")
+    return with_data[0] if with_data else 0
+
+
+def _cell_text(calculated: Any, typed: Any) -> str:
+    # A formula whose result is the empty string has the type "str".
+    uncalculated = calculated.value is None and calculated.data_type == "n"
+    value = typed.value if uncalculated else calculated.value
+    return "" if value is None else str(value).strip()
+
+
+def _notation(request: Request) -> Notation:
+    return Notation(request.missing, request.decimal or ".", request.decimal is not None)
+
+
+def _plain_array(column: Any) -> np.ndarray:
+    values, mask = np.asarray(column), np.asarray(getattr(column, "mask", False))
+    if values.dtype.kind in "fiub":
+        return np.ma.array(values, mask=mask)
+    if values.dtype.kind == "S":
+        values = np.strings.decode(values, errors="replace")
+    elif values.dtype.kind in "OV":
+        values = np.array([str(value) for value in values], str)
+    return np.where(mask, "", np.strings.strip(values.astype(str)))
+
+
+def _import_extra(module: str, extra: str) -> Any:
+    try:
+        return importlib.import_module(module)
+    except ImportError:
+        raise InputError(
+            f'{extra} files need an optional extra: run pip install ".[{extra}]" in the bootfit '
+            "folder, or save the table as CSV"
+        ) from None

@@ -1,0 +1,111 @@
+"""From the text of cells to numbers."""
+
+import math
+import re
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+BLANK_MARKERS = frozenset(
+    {"", "nan", "-nan", "na", "n/a", "#n/a", "<na>", "null", "none", "indef", "?"}
+    | {"-", "--", "---", "–", "—", ".", "...", "…", r"\nodata"}
+)
+TRUTH_VALUES = {"true": 1.0, "false": 0.0}
+TWO_READINGS = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
+PLAIN_NUMBER = re.compile(r"[+-]?((\d+\.?\d*|\.\d+)([ed][+-]?\d+)?|inf|infinity)")
+# A plain space is left out, because "1 234" may be two cells.
+GROUPED_NUMBER = re.compile(r"[+-]?[1-9]\d{0,2}([,'’])\d{3}(\1\d{3})*(\.\d*)?")
+SWAP_MARKS = str.maketrans(".,", ",.")
+TYPOGRAPHY = str.maketrans({"−": "-", "–": "-", "\xa0": "'", "\u202f": "'", "\u2009": "'"})
+
+
+@dataclass(frozen=True)
+class Notation:
+    """How one table writes its numbers and its gaps."""
+
+    missing: tuple[str, ...] = ()
+    decimal: str = "."
+    # Only the user's word for the decimal mark makes the other mark in 1,234 a thousands mark.
+    stated: bool = False
+
+    def number(self, cell: str) -> float | None:
+        """The cell's value: NaN for a gap, and None if it is not a number."""
+        text = cell.lower()
+        if text in BLANK_MARKERS or cell in self.missing:
+            return math.nan
+        if not text.isascii():
+            text = text.translate(TYPOGRAPHY)
+        if self.decimal == ",":
+            text = text.translate(SWAP_MARKS)
+        if PLAIN_NUMBER.fullmatch(text):
+            return float(text.replace("d", "e"))
+        grouped = GROUPED_NUMBER.fullmatch(text)
+        if grouped and (self.stated or not TWO_READINGS.fullmatch(text)):
+            return float(text.replace(grouped[1], ""))
+        return TRUTH_VALUES.get(text)
+
+    def numbers(self, cells: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """A column's values, NaN where there is none, and which of its cells are not numbers."""
+        bad = np.zeros(len(cells), bool)
+        if cells.dtype.kind == "U":
+            values = self._parse(cells.tolist(), bad)
+        else:
+            # float32 stays so for now, or its -99.9 would not equal the -99.9 that the user typed.
+            values = np.ma.filled(cells if cells.dtype.kind == "f" else cells.astype(float), np.nan)
+        for marker in self.missing_numbers:
+            with np.errstate(over="ignore"):
+                values = np.where(values == marker, np.nan, values)
+        return values, bad
+
+    def _parse(self, texts: list[str], bad: np.ndarray) -> np.ndarray:
+        if self.decimal == "." and "_" not in "".join(texts):  # Python reads 1_2 as 12
+            with suppress(ValueError):
+                return np.array(texts, float)
+        parsed = [self.number(text) for text in texts]
+        bad[:] = [value is None for value in parsed]
+        return np.array(parsed, float)
+
+    @cached_property
+    def missing_numbers(self) -> list[float]:
+        return [value for value in map(typed_number, self.missing) if value is not None]
+
+    def complaint(self, cell: str) -> str:
+        """Why a cell is not a number, and the remedy."""
+        if TWO_READINGS.fullmatch(cell.translate(TYPOGRAPHY)):
+            return (
+                f"{cell!r} is ambiguous, as its mark may be a decimal or a thousands mark; "
+                "state the decimal mark with --decimal , or --decimal ."
+            )
+        if typed_number(cell) is not None:
+            return (
+                f"{cell!r} is not a number where the decimal mark is {self.decimal!r}; "
+                "use one mark throughout, and state it with --decimal"
+            )
+        return (
+            f"{cell!r} is not a number; correct it, declare it a gap with --missing, "
+            "or drop the row with --where"
+        )
+
+
+POINT, COMMA = Notation(), Notation(decimal=",")
+
+
+def typed_number(text: str) -> float | None:
+    """The value of a number with either decimal mark; None for a gap or for other text."""
+    value = POINT.number(text)
+    if value is None:
+        value = COMMA.number(text)
+    return None if value is None or math.isnan(value) else value
+
+
+def infer_decimal(cells: Iterable[str]) -> str:
+    """The decimal mark of most of the cells that can be read in only one way."""
+    votes = sum(
+        (POINT.number(cell) is None) - (COMMA.number(cell) is None)
+        for cell in cells
+        if not TWO_READINGS.fullmatch(cell.translate(TYPOGRAPHY))
+    )
+    return "," if votes > 0 else "."

@@ -1,0 +1,161 @@
+"""From a file in any format to the rows and columns that the user asked for."""
+
+import os
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from bootfit.errors import InputError
+from bootfit.files.bulk import read_bulk
+from bootfit.files.cells import Cells, Request, as_text
+from bootfit.files.filters import Filter
+from bootfit.files.fits import FITS_SIGNATURE, read_fits_table
+from bootfit.files.footer import check_footer
+from bootfit.files.formats import astropy_format, read_described, read_parquet, read_xlsx
+from bootfit.files.names import Key, find_column
+from bootfit.files.source import Source, decode_lines
+from bootfit.files.table import Table
+from bootfit.files.text import read_text
+
+BINARY_READERS = {FITS_SIGNATURE: read_fits_table, b"PAR1\x15": read_parquet, b"PK\3\4": read_xlsx}
+SPELLED_MARKS = {"tab": "\t", r"\t": "\t", "space": " ", "comma": ",", "semicolon": ";"}
+SPELLED_MARKS |= {"pipe": "|", "point": "."}
+
+
+def read_table(
+    source: str | os.PathLike[str],
+    columns: Iterable[Key] | None = None,
+    *,
+    labels: Iterable[Key] = (),
+    where: Iterable[str] = (),
+    missing: Iterable[str | float] = (),
+    encoding: str | None = None,
+    delimiter: str | None = None,
+    decimal: str | None = None,
+    sheet: Key | None = None,
+) -> Table:
+    """Read a table from text, ECSV, a journal's machine-readable table, FITS, Parquet or xlsx.
+
+    Parameters
+    ----------
+    source
+        A path, or ``"-"`` for standard input. The content decides the format.
+    columns
+        Names or 1-based numbers of the columns wanted as numbers. None loads every column: as
+        numbers where all its cells are numbers or gaps, and otherwise as text.
+    labels
+        Columns wanted as text, spelled as in the file.
+    where
+        Filters such as ``"z < 0.1"``, all of which a row must pass. A gap passes only
+        ``COLUMN != VALUE`` and ``COLUMN ==``.
+    missing
+        Markers of a gap, such as -999, besides blank cells, NaN, NA and the like.
+    encoding, delimiter, decimal
+        Overrides for what is otherwise inferred from a text file.
+    sheet
+        The name or 1-based number of a workbook's sheet or of a FITS file's table.
+
+    Raises
+    ------
+    InputError
+        If the file is unreadable or ambiguous; the message names the cause and the remedy.
+    """
+    number_keys, label_keys = _several(columns), _several(labels)
+    filters = [Filter.parse(expression) for expression in _several(where)]
+    request = Request(
+        keys=(*number_keys, *label_keys, *(rule.column for rule in filters)),
+        text_keys=(*label_keys, *(rule.column for rule in filters if rule.number is None)),
+        missing=tuple(str(marker).strip() for marker in _several(missing)),
+        encoding=encoding,
+        delimiter=SPELLED_MARKS.get(delimiter or "", delimiter),
+        decimal=SPELLED_MARKS.get(decimal or "", decimal),
+        sheet=sheet,
+    )
+    if request.delimiter and (len(request.delimiter) != 1 or request.delimiter in '"\r\n'):
+        raise InputError(f"--delimiter takes one character, tab or space, not {delimiter!r}")
+    if request.decimal not in (None, ".", ","):
+        raise InputError(f"--decimal takes . or , and not {decimal!r}")
+
+    cells = _read_cells(Source(source), request)
+    required = [find_column(cells.names, key) for key in number_keys]
+    spelled = [find_column(cells.names, key) for key in label_keys]
+    if not cells.n_rows:
+        raise InputError("the table has no rows")
+    if columns is None:
+        flat = [i for i in range(len(cells.names)) if cells.column(i, slice(1)).ndim == 1]
+        return _select(cells, [], [i for i in flat if i not in spelled], spelled, filters)
+    return _select(cells, required, [], spelled, filters)
+
+
+def _several(given: Any) -> tuple[Any, ...]:
+    if given is None:
+        return ()
+    return tuple(given) if isinstance(given, Iterable) and not isinstance(given, str) else (given,)
+
+
+def _read_cells(source: Source, request: Request) -> Cells:
+    for signature, read in BINARY_READERS.items():
+        if source.head.startswith(signature):
+            return read(source, request)
+    described = astropy_format(source.head.decode("ascii", "ignore").split("\n"))
+    if not described and (cells := read_bulk(source, request)):
+        return cells
+    lines = decode_lines(source.read(), request.encoding)
+    kind = astropy_format(lines)
+    return read_described(lines, kind, request) if kind else read_text(lines, request)
+
+
+def _select(
+    cells: Cells, required: list[int], optional: list[int], labels: list[int], filters: list[Filter]
+) -> Table:
+    """Filter the rows; ``required`` columns must hold numbers, and ``optional`` ones may."""
+    kept = np.ones(cells.n_rows, bool)
+    unjudged = []
+    for rule in filters:
+        index = find_column(cells.names, rule.column)
+        passes, bad = rule.apply(_column(cells, index), cells.notation)
+        kept &= passes | bad  # an unjudged row stays, to be reported unless another rule drops it
+        unjudged.append((index, bad))
+    hopeful = [i for i in optional if not _starts_with_text(cells, i, kept)]
+    parsed = {i: cells.notation.numbers(_column(cells, i)) for i in required + hopeful}
+    if cells.free_form:
+        check_footer(cells, [values for values, _ in parsed.values()], kept)
+    for index, bad in unjudged + [(i, parsed[i][1]) for i in required]:
+        _refuse_bad_cells(cells, index, bad & kept)
+    if not kept.any():
+        raise InputError(f"none of the {cells.n_rows} rows passes the filters (--where)")
+
+    rows = slice(None) if kept.all() else kept
+    columns = {}
+    for index in required + sorted(optional + labels):
+        if index in parsed and not parsed[index][1][rows].any():
+            values = np.require(parsed[index][0][rows], np.float64, "W")
+            columns[index] = np.ma.array(values, mask=np.isnan(values))
+        else:
+            texts = as_text(_column(cells, index))[rows]
+            columns[index] = np.ma.array(texts, mask=np.isin(texts, ["", *cells.notation.missing]))
+    return Table(cells, columns, kept)
+
+
+def _starts_with_text(cells: Cells, index: int, kept: np.ndarray) -> bool:
+    """A quick look that saves trying to parse a million names."""
+    first = slice(100)
+    return bool((cells.notation.numbers(cells.column(index, first))[1] & kept[first]).any())
+
+
+def _column(cells: Cells, index: int) -> np.ndarray:
+    column = cells.column(index, slice(None))
+    if column.ndim != 1:
+        raise InputError(f"column {cells.names[index]!r} holds an array in each row, not one value")
+    return column
+
+
+def _refuse_bad_cells(cells: Cells, index: int, bad: np.ndarray) -> None:
+    if bad.any():
+        row, others = int(bad.argmax()), np.count_nonzero(bad) - 1
+        cell = str(cells.column(index, slice(row, row + 1))[0])
+        raise InputError(
+            f"{cells.locate(row)}, column {cells.names[index]!r}: {cells.notation.complaint(cell)}"
+            + (f" ({others} more in this column)" if others else "")
+        )

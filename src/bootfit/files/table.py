@@ -1,0 +1,57 @@
+"""The table that :func:`read_table` returns."""
+
+from collections.abc import Iterator, Mapping
+
+import numpy as np
+
+from bootfit.files.cells import Cells
+from bootfit.files.names import ColumnError, Key, find_column
+
+
+class Table(Mapping[str, np.ma.MaskedArray]):
+    """Masked columns by name; a case-blind name or a 1-based number in the file works too.
+
+    Attributes
+    ----------
+    units : dict
+        The unit of each column for which the file gives one.
+    n_rows, n_filtered : int
+        How many rows the filters kept, and how many they dropped.
+    """
+
+    def __init__(
+        self, cells: Cells, columns: Mapping[int, np.ma.MaskedArray], kept: np.ndarray
+    ) -> None:
+        self._file_names, self._locate, self._kept = list(cells.names), cells.locate, kept
+        # A mapping needs distinct keys, so columns that share a name carry their number.
+        self._names = [
+            f"{name} (column {i})" if self._file_names.count(name) > 1 else name
+            for i, name in enumerate(self._file_names, 1)
+        ]
+        self._columns = {self._names[i]: column for i, column in columns.items()}
+        self.units = {self._names[i]: cells.units[i] for i in columns if cells.units[i]}
+        self.n_rows = int(np.count_nonzero(kept))
+        self.n_filtered = len(kept) - self.n_rows
+
+    def name(self, key: Key) -> str:
+        """The name that the file gives a column, or ``col1``, ``col2``, ... if it gives none."""
+        return str(key) if key in self._names else self._names[find_column(self._file_names, key)]
+
+    def locate(self, row: int) -> str:
+        """Where a 0-based row of this table is in the file, such as ``"line 17"``."""
+        return self._locate(int(np.flatnonzero(self._kept)[row]))
+
+    def __getitem__(self, key: Key) -> np.ma.MaskedArray:
+        name = self.name(key)
+        if name not in self._columns:
+            raise ColumnError(f"column {name!r} was not loaded; the table has {', '.join(self)}")
+        return self._columns[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._columns)
+
+    def __len__(self) -> int:
+        return len(self._columns)
+
+    def __repr__(self) -> str:
+        return f"<Table of {self.n_rows} rows: {', '.join(self)}>"
