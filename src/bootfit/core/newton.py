@@ -1,0 +1,61 @@
+"""One bound-aware Newton step, and the unit-free measure of how far the optimum is."""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array
+from jax.typing import ArrayLike
+
+from bootfit.core.linalg import is_definite, solve_free
+from bootfit.core.problem import Expansion, Problem
+
+#: The distances from the optimum, in standard errors, at which a solve has converged.
+REPLICATE_TOLERANCE = 1e-3
+FIT_TOLERANCE = 1e-6
+
+
+class Direction(NamedTuple):
+    step: Array
+    #: gᵀH⁻¹g: twice the fall in deviance still to come.
+    decrement: Array
+    definite: Array
+
+
+def held(problem: Problem, theta: Array, gradient: Array) -> Array:
+    """The coordinates that are pinned, or on a bound that the gradient pushes against."""
+    against_lower = (theta <= problem.lower) & (gradient >= 0)
+    against_upper = (theta >= problem.upper) & (gradient <= 0)
+    return against_lower | against_upper
+
+
+def direction(
+    problem: Problem, theta: Array, at: Expansion, damping: Array | None = None
+) -> Direction:
+    """The Newton step in the free coordinates, with ``damping`` added to the diagonal."""
+    curvature = at.curvature if damping is None else at.curvature + jnp.diag(damping)
+    free = ~held(problem, theta, at.gradient)
+    solution, pivots = solve_free(curvature, at.gradient[:, None], free)
+    return Direction(-solution[:, 0], jnp.sum(at.gradient * solution[:, 0]), is_definite(pivots))
+
+
+def advance(problem: Problem, theta: Array, step: Array, attempt: ArrayLike = 0) -> Array:
+    """Follow ``step`` until it ends, meets a bound or exceeds the problem's reach."""
+    reach = problem.reach(theta, attempt)
+    low, high = jnp.maximum(problem.lower, theta - reach), jnp.minimum(problem.upper, theta + reach)
+    wall = jnp.where(step > 0, high, low)
+    blocked = (wall != theta) & (step != 0)
+    fraction = jnp.where(blocked, (wall - theta) / jnp.where(blocked, step, 1), jnp.inf)
+    taken = jnp.minimum(fraction.min(), 1)
+    return jnp.where(fraction <= taken, wall, jnp.clip(theta + taken * step, low, high))
+
+
+def rounding_floor(problem: Problem, theta: Array, at: Expansion) -> Array:
+    """The decrement that rounding of the coordinates and the data alone can cause."""
+    grain = 4 * jnp.finfo(theta.dtype).eps * jnp.maximum(abs(theta), problem.least_magnitude)
+    from_coordinates = jnp.where(problem.free, abs(jnp.diag(at.curvature)) * grain**2, 0)
+    return problem.rounding + from_coordinates.sum()
+
+
+def decrement_at(distance: ArrayLike, dispersion: Array) -> Array:
+    """The decrement at ``distance`` standard errors from the optimum."""
+    return 2 * jnp.square(distance) * dispersion

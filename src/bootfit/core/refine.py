@@ -1,0 +1,107 @@
+"""The fast path for replicates: bare Newton steps from the full-sample optimum.
+
+Nothing here is trusted unless an exact pass over the replicate's rows shows a positive
+definite curvature and a small decrement. Whatever fails that goes to the safeguarded search.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.typing import ArrayLike
+
+from bootfit.core import newton
+from bootfit.core.data import Sample
+from bootfit.core.problem import Expansion, Problem
+from bootfit.core.resample import Change
+from bootfit.core.status import Status
+from bootfit.core.sums import TILE_ENTRIES, expand, expand_shared
+
+MOST_PASSES = 12
+#: The step after the confirming pass is taken too, so the answer lies much closer than this.
+CONFIRMED_WITHIN = newton.REPLICATE_TOLERANCE
+
+
+class Refined(NamedTuple):
+    theta: Array
+    passes: Array
+    decrement: Array
+    #: ``UNFINISHED`` until confirmed, or the reason why the replicate has no answer.
+    status: Array
+
+
+def unsettled(refined: Refined) -> Any:
+    """Which replicates more passes could still confirm."""
+    return (refined.status == Status.UNFINISHED) & (refined.passes < MOST_PASSES)
+
+
+def refine(
+    problem: Problem,
+    sample: Sample,
+    optimum: Array,
+    changes: Change,
+    start: Refined,
+    leave: ArrayLike,
+    *,
+    complete: Callable[[Problem], Problem],
+    shared: bool,
+) -> Refined:
+    """Step a chunk of replicates together until no more than ``leave`` are unsettled.
+
+    ``problem``, ``sample`` and ``optimum`` are ``shared`` by all, or have a leading axis too;
+    ``complete`` adds to one problem whatever never has that axis.
+    A replicate's steps do not depend on its neighbours, nor on being left and resumed.
+    """
+    axis = None if shared else 0
+
+    def screen(problem: Problem, sample: Sample, change: Change) -> tuple[Array, Array]:
+        return problem.screen(change.applied_to(sample))
+
+    def evaluate(problem: Problem, sample: Sample, change: Change, theta: Array) -> Expansion:
+        return expand(
+            complete(problem),
+            theta,
+            change.applied_to(sample),
+            gauss_newton=problem.quadratic,
+            value=problem.estimates_noise,
+        )
+
+    screened, n = jax.vmap(screen, (axis, axis, 0))(problem, sample, changes)
+    start = start._replace(status=jnp.where(screened == Status.OK, start.status, screened))
+    step = jax.vmap(_step, (axis, 0, 0, 0))
+
+    entries = sample.weights.size * optimum.size**2
+    if problem.quadratic and shared and changes.rows is None and entries <= 16 * TILE_ENTRIES:
+        return step(
+            problem, expand_shared(problem, optimum, sample.rows, changes.weights), n, start
+        )
+
+    def one_pass(now: Refined) -> Refined:
+        at = jax.vmap(evaluate, (axis, axis, 0, 0))(problem, sample, changes, now.theta)
+        return step(problem, at, n, now)
+
+    return lax.while_loop(lambda now: unsettled(now).sum() > leave, one_pass, start)
+
+
+def _step(problem: Problem, at: Expansion, n: Array, now: Refined) -> Refined:
+    onward = newton.direction(problem, now.theta, at)
+    theta = newton.advance(problem, now.theta, onward.step)
+    verdict, spike = problem.judge(theta, at.curvature)
+    # A sum of squares has half the decrement still to fall.
+    dispersion = problem.dispersion(at.value - onward.decrement / 2, n)
+    near = onward.decrement <= newton.decrement_at(CONFIRMED_WITHIN, dispersion)
+    sound = onward.definite & jnp.equal(verdict, Status.OK) & jnp.logical_not(spike)
+    confirmed = sound & (near | problem.quadratic)
+    gave_up = ~jnp.isfinite(onward.decrement) | (problem.quadratic & ~confirmed)
+    # With nothing to limit its steps, a lost descent could land in any far minimum.
+    unlimited = jnp.isinf(problem.reach(theta, 0)).any()
+    gave_up |= unlimited & ~confirmed & (~onward.definite | (onward.decrement > now.decrement))
+    active = unsettled(now)
+    return Refined(
+        jnp.where(active & ~gave_up, theta, now.theta),
+        jnp.where(active & gave_up, MOST_PASSES, now.passes + active),
+        jnp.where(active, onward.decrement, now.decrement),
+        jnp.where(active & confirmed, jnp.int32(Status.OK), now.status),
+    )

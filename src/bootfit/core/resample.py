@@ -1,0 +1,127 @@
+"""Drawing one bootstrap replicate. It depends only on the key and the replicate's number."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.extend.random import threefry2x32_p
+from jax.scipy.special import ndtri
+
+from bootfit.core.data import Sample
+from bootfit.core.problem import Problem, static
+
+METHODS = ("pairs", "residual", "wild", "parametric")
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Design:
+    """What is resampled: units, which are rows or clusters of rows, numbered stratum by stratum.
+
+    Draw j picks among the ``stratum_size[j]`` units from ``stratum_start[j]`` on.
+    """
+
+    n_units: Any
+    #: None when row j is unit j.
+    unit_of_row: Any = None
+    stratum_start: Any = None
+    stratum_size: Any = None
+    method: str = static(default="pairs")
+
+
+class Change(NamedTuple):
+    """What a replicate has in place of the sample's own rows or weights."""
+
+    rows: Any = None
+    weights: Any = None
+
+    def applied_to(self, sample: Sample) -> Sample:
+        return Sample(*(old if new is None else new for old, new in zip(sample, self, strict=True)))
+
+
+def draw(
+    key: Array, replicate: Array, design: Design, problem: Problem, theta: Array, sample: Sample
+) -> Change:
+    """One replicate; ``key`` is two uint32 words."""
+    size = len(sample.weights)
+    if design.method == "pairs":
+        return count(_pick(key, replicate, design, size), design, sample)
+
+    residual, variance = jax.vmap(lambda row: problem.residual(theta, row))(sample.rows)
+    sd, weights = jnp.sqrt(variance), sample.weights
+    n = weights.sum()
+    # Residuals are smaller than errors by the parameters fitted to them.
+    unshrunk = residual / sd * jnp.sqrt(n / (n - problem.free[: problem.n_mean].sum()))
+    if design.method == "residual":
+        units = jnp.where(weights > 0, _by_row(jnp.arange(size), design), size)
+        pool = jnp.zeros_like(sd).at[units].set(unshrunk, mode="drop")
+        pool -= jnp.sum(weights * unshrunk) / n
+        noise = _by_row(pool[_pick(key, replicate, design, size)], design)
+    elif design.method == "wild":
+        bits = _by_row(_bits(key, replicate, size)[0], design)
+        noise = jnp.where(bits & 1, unshrunk, -unshrunk)
+        if problem.has_scatter:
+            # Signs alone leave Σr², and so the scatter, the same in every replicate. Factors
+            # whose squares have mean 1 and variance 2/3 give it a normal sample's spread.
+            noise *= jnp.sqrt(1 + (2 / 3) ** 0.5 * jnp.where(bits & 2, 1, -1).astype(sd.dtype))
+    else:
+        noise = _by_row(_noise(key, replicate, problem.heavy_tailed, sd), design)
+        if problem.estimates_noise:
+            noise *= jnp.sqrt(jnp.sum(weights * unshrunk**2) / n)
+    move = jax.vmap(lambda row, change: problem.move(theta, row, change))
+    return Change(rows=move(sample.rows, noise * sd - residual))
+
+
+def count(picks: Array, design: Design, sample: Sample) -> Change:
+    """Weights that repeat each unit as often as it was picked; picks out of range are padding."""
+    counts = jnp.zeros(len(sample.weights), jnp.int32)
+    counts = counts.at[picks].add(1, mode="drop", wrap_negative_indices=False)
+    return Change(weights=sample.weights * _by_row(counts, design))
+
+
+def _by_row(of_unit: Array, design: Design) -> Array:
+    return of_unit if design.unit_of_row is None else of_unit[design.unit_of_row]
+
+
+def _bits(key: Array, replicate: Array, size: int) -> tuple[Array, Array]:
+    """64 bits for each slot. Slot j gets the same bits however long the padding is."""
+    number, slots = jnp.asarray(replicate, jnp.uint32), jnp.arange(size, dtype=jnp.uint32)
+    # Under vmap the primitive needs both counters at their full, batched shape.
+    blank = (key[0] ^ number ^ slots) * 0
+    return threefry2x32_p.bind(key[0], key[1], number + blank, slots + blank)
+
+
+def _pick(key: Array, replicate: Array, design: Design, size: int) -> Array:
+    """A uniform pick for each unit, as successive base-n digits of a 64-bit fraction.
+
+    Two digits are taken from each fraction, so a pair of picks is uneven by at most n²/2⁶⁴.
+    """
+    half = -(-size // 2)
+    high, low = _bits(key, replicate, half)
+    among = design.n_units if design.stratum_size is None else design.stratum_size
+    among = jnp.broadcast_to(jnp.asarray(among, jnp.uint32), (size,))
+    among = jnp.pad(among, (0, 2 * half - size)).reshape(half, 2)
+    digits = []
+    for base in among.T:
+        partial_sum = high * base
+        next_high = partial_sum + lax.mulhi(low, base)
+        digits.append(lax.mulhi(high, base) + (next_high < partial_sum))
+        high, low = next_high, low * base
+    picks = jnp.stack(digits, axis=1).reshape(-1)[:size].astype(jnp.int32)
+    if design.stratum_start is not None:
+        picks += design.stratum_start
+    return jnp.where(jnp.arange(size) < design.n_units, picks, size)
+
+
+def _noise(key: Array, replicate: Array, heavy_tailed: bool, like: Array) -> Array:
+    """Standard normal draws, or Student-t ones with 4 degrees of freedom."""
+    high, low = _bits(key, replicate, len(like))
+    tail = (high.astype(like.dtype) + 0.5) * 2.0**-33
+    if heavy_tailed:
+        root = jnp.sqrt(4 * tail * (1 - tail))
+        size = 2 * jnp.sqrt(jnp.maximum(jnp.cos(jnp.arccos(root) / 3) / root - 1, 0))
+    else:
+        size = -ndtri(tail)
+    return jnp.where(low & 1, size, -size)

@@ -1,0 +1,201 @@
+"""The safeguarded Newton solver, and jaxopt's stock solvers. No other file imports jaxopt."""
+
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.typing import ArrayLike
+
+from bootfit.core import newton
+from bootfit.core.data import Sample, choose
+from bootfit.core.problem import Expansion, Problem
+from bootfit.core.sums import expand, objective, zero_expansion
+from bootfit.errors import InputError
+
+with warnings.catch_warnings():
+    warnings.filterwarnings("ignore", "JAXopt is no longer maintained")
+    import jaxopt
+    import jaxopt.base
+
+#: A jaxopt solver class, a ``functools.partial`` of one with options, or the name of one.
+StockSolver = str | Callable[..., Any]
+
+MOST_REJECTIONS = 12
+
+
+class NewtonState(NamedTuple):
+    iter_num: Array
+    #: 1 while there is more to gain, then 0; jaxopt's own loop stops on it.
+    error: Array
+    converged: Array
+    at: Expansion
+    decrement: Array
+    definite: Array
+    #: Whether the deviance can no longer tell better from worse, so the decrement must.
+    close: Array
+    trial: Array
+    predicted_gain: Array
+    damping: Array
+    damping_scale: Array
+    rejections: Array
+
+
+@dataclass(eq=False)
+class Newton(jaxopt.base.IterativeSolver):
+    """Newton's method with Levenberg–Marquardt damping, within bounds.
+
+    Each update makes exactly one pass over the rows, at the trial point, so batched solves
+    never wait for one another's line search. ``goal`` is the distance from the optimum, in
+    standard errors, at which to stop; steps that no longer shrink stop it too.
+    """
+
+    goal: ArrayLike = newton.FIT_TOLERANCE
+    maxiter: int = 500
+    tol: float = 0.0
+    implicit_diff: bool = False
+    jit: bool = True
+    unroll: bool = False
+    verbose: bool = False
+
+    def __post_init__(self) -> None:
+        """Callers compile the whole search, so ``update`` needs no ``jit`` of its own."""
+
+    def init_state(self, init_params: Array, problem: Problem, *_: Any) -> NewtonState:
+        number = partial(jnp.asarray, dtype=init_params.dtype)
+        no, zero = jnp.asarray(False), jnp.int32(0)
+        return NewtonState(
+            iter_num=zero,
+            error=number(1),
+            converged=no,
+            at=zero_expansion(init_params)._replace(value=number(jnp.inf)),
+            decrement=number(jnp.inf),
+            definite=no,
+            close=no,
+            trial=init_params,
+            predicted_gain=number(1),
+            damping=number(1e-12 if problem.quadratic else 1e-3),
+            damping_scale=jnp.zeros_like(init_params),
+            rejections=zero,
+        )
+
+    def update(
+        self,
+        params: Array,
+        state: NewtonState,
+        problem: Problem,
+        sample: Sample,
+        n: Array,
+        attempt: ArrayLike = 0,
+    ) -> jaxopt.OptStep:
+        tried = expand(problem, state.trial, sample, gauss_newton=problem.gauss_newton_search)
+        onward = newton.direction(problem, state.trial, tried)
+        finite = jnp.isfinite(tried.value + tried.curvature.sum() + tried.gradient.sum())
+        quality = jnp.where(
+            state.close,
+            (onward.decrement < state.decrement) & onward.definite,
+            (state.at.value - tried.value) / state.predicted_gain,
+        )
+        accept = finite & (quality > 1e-4)
+        theta, at, decrement, definite = choose(
+            accept,
+            (state.trial, tried, onward.decrement, onward.definite),
+            (params, state.at, state.decrement, state.definite),
+        )
+        rejections = jnp.where(accept, 0, state.rejections + 1)
+
+        # Nielsen's rule: relax smoothly after a good step, tighten ever faster after bad ones.
+        relax = jnp.maximum(0.1, 1 - (2 * jnp.minimum(quality, 1) - 1) ** 3)
+        relax = jnp.where(state.iter_num == 0, 1, relax)
+        damping = state.damping * jnp.where(accept, relax, jnp.exp2(1 + rejections).astype(n.dtype))
+        damping = jnp.maximum(damping, jnp.finfo(theta.dtype).eps)
+        scale = jnp.maximum(abs(jnp.diag(at.curvature)), 0.5 * state.damping_scale)
+        step = newton.direction(problem, theta, at, damping * scale).step
+        trial = newton.advance(problem, theta, step, attempt)
+        step = trial - theta
+        gain = -jnp.sum(step * (at.gradient + 0.5 * jnp.sum(at.curvature * step, 1)))
+
+        dispersion = problem.dispersion(at.value, n)
+        floor = newton.rounding_floor(problem, theta, at)
+        summing = jnp.finfo(theta.dtype).eps * (16 + jnp.sqrt(n)) * (abs(at.value) + n * dispersion)
+        near = newton.decrement_at(newton.REPLICATE_TOLERANCE, dispersion) + floor
+        tight = decrement <= newton.decrement_at(newton.FIT_TOLERANCE, dispersion) + floor
+        done = (
+            (decrement <= newton.decrement_at(self.goal, dispersion))
+            | (tight & ~(accept & definite))
+            | (rejections >= MOST_REJECTIONS)
+            | ~jnp.isfinite(at.value)
+        )
+        return jaxopt.OptStep(
+            theta,
+            NewtonState(
+                iter_num=state.iter_num + 1,
+                error=(~done).astype(theta.dtype),
+                converged=jnp.isfinite(at.value) & (tight | (done & (decrement <= near))),
+                at=at,
+                decrement=decrement,
+                definite=definite,
+                close=definite & (decrement <= near + summing + jnp.sqrt(floor * dispersion)),
+                trial=trial,
+                predicted_gain=jnp.maximum(gain, jnp.finfo(theta.dtype).tiny),
+                damping=damping,
+                damping_scale=scale,
+                rejections=rejections,
+            ),
+        )
+
+
+def run_stock(solver: StockSolver, problem: Problem, sample: Sample, start: Array) -> Array:
+    """Where one of jaxopt's own solvers ends. The search judges that point like any other."""
+    make = getattr(jaxopt, solver, None) if isinstance(solver, str) else solver
+    kind = make.func if isinstance(make, partial) else make
+    if make is None or not (isinstance(kind, type) and issubclass(kind, jaxopt.base.Solver)):
+        raise InputError(
+            f"solver must be a jaxopt solver class such as jaxopt.LBFGSB, its name, or a "
+            f"functools.partial of it with options; got {solver!r}"
+        )
+    # jaxopt stops on an absolute gradient norm, so give it coordinates of unit curvature.
+    at = expand(problem, start, sample, gauss_newton=problem.gauss_newton_search)
+    noise = at.value / len(sample.weights) if problem.estimates_noise else 1.0
+    noise = jnp.where(noise > 0, noise, 1)
+    bend = abs(jnp.diag(at.curvature)) / noise
+    scale = jnp.where(problem.free, jnp.where(bend > 0, bend, 1) ** -0.5, 0)
+
+    def theta_of(shift: Array) -> Array:
+        theta = start + scale * shift
+        return jnp.where(
+            theta < problem.lower,
+            problem.lower,
+            jnp.where(theta > problem.upper, problem.upper, theta),
+        )
+
+    def residuals(shift: Array) -> Array:
+        scores = jax.vmap(lambda row: problem.scores(theta_of(shift), row)[0])(sample.rows)
+        return jnp.sqrt(sample.weights / noise) * scores
+
+    options = {"tol": 1e-9, "maxiter": 500, **getattr(make, "keywords", {})}
+    options |= {"implicit_diff": False, "unroll": False}
+    origin = jnp.zeros_like(start)
+    if issubclass(kind, jaxopt.LevenbergMarquardt | jaxopt.GaussNewton):
+        if not problem.gauss_newton_errors:
+            raise InputError(
+                f"{kind.__name__} minimises sums of squares, and this likelihood is not one; "
+                "use jaxopt.LBFGSB or the default solver"
+            )
+        return theta_of(kind(residuals, **options).run(origin).params)
+
+    stock = kind(lambda shift: objective(problem, theta_of(shift), sample) / noise, **options)
+    if not issubclass(kind, jaxopt.LBFGSB):
+        return theta_of(stock.run(origin).params)
+    low, high = (
+        jnp.where(problem.free, (bound - start) / scale, side)
+        for bound, side in ((problem.lower, -1), (problem.upper, 1))
+    )
+    shift = stock.run(origin, bounds=(low, high)).params
+    return jnp.where(
+        shift <= low, problem.lower, jnp.where(shift >= high, problem.upper, theta_of(shift))
+    )

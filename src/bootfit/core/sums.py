@@ -1,0 +1,144 @@
+"""Weighted sums over rows: of any function, and of the deviance with its derivatives."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from bootfit.core.data import Sample
+from bootfit.core.problem import Coordinates, Expansion, Problem
+
+Carry = TypeVar("Carry")
+
+#: Up to this many coordinates, all derivatives are written out as scalars in one loop.
+MOST_UNROLLED = 9
+#: Rows × columns that a matrix product holds at once.
+TILE_ENTRIES = 2**18
+
+
+def total(function: Callable[[Any], Any], sample: Sample) -> Any:
+    """Σ weight × function(row), for a function that returns a pytree of scalars.
+
+    One reduction with many outputs compiles to a single loop that shares their common terms
+    and stores nothing per row, which is several times faster than a sum for each.
+    """
+    terms, structure = jax.tree.flatten(jax.vmap(function)(sample.rows))
+    sums = lax.reduce(
+        [lax.mul(sample.weights, term.astype(sample.weights.dtype)) for term in terms],
+        [np.zeros((), sample.weights.dtype)] * len(terms),
+        lambda left, right: [lax.add(a, b) for a, b in zip(left, right, strict=True)],
+        (0,),
+    )
+    return structure.unflatten(sums)
+
+
+def fold_tiles(
+    step: Callable[[Carry, Sample], Carry], start: Carry, sample: Sample, columns: int
+) -> Carry:
+    """Fold over tiles of rows, so that memory does not grow as rows × columns."""
+    n, size = len(sample.weights), max(TILE_ENTRIES // columns, 256)
+    if n <= size:
+        return step(start, sample)
+
+    def visit(k: Array, carry: Carry) -> Carry:
+        # The last tile overlaps the one before it; the overlap gets no weight.
+        first = jnp.minimum(k * size, n - size)
+        rows, weights = jax.tree.map(lambda a: lax.dynamic_slice_in_dim(a, first, size), sample)
+        return step(carry, Sample(rows, jnp.where(first + jnp.arange(size) < k * size, 0, weights)))
+
+    return lax.fori_loop(0, -(-n // size), visit, start)
+
+
+def objective(problem: Problem, theta: Array, sample: Sample) -> Array:
+    return jnp.sum(sample.weights * jax.vmap(lambda row: problem.deviance(theta, row))(sample.rows))
+
+
+def expand(
+    problem: Problem, theta: Array, sample: Sample, *, gauss_newton: bool, value: bool = True
+) -> Expansion:
+    """The objective with its gradient and curvature, by autodiff, in one pass over the rows.
+
+    Without ``value`` the objective may come back as 0: its logarithm costs more than the rest.
+    """
+    size = len(theta)
+    if size > MOST_UNROLLED or problem.quadratic:
+        return expand_densely(problem, theta, sample, gauss_newton=gauss_newton)
+    scalars = tuple(theta)
+    pairs = [(i, j) for i in range(size) for j in range(i, size)]
+
+    def terms(row: Any) -> tuple[Any, ...]:
+        if gauss_newton:
+            slopes = [_along(lambda at: problem.scores(at, row), scalars, i) for i in range(size)]
+            curvature = [2 * _dot(slopes[i], slopes[j]) for i, j in pairs]
+            if problem.gauss_newton_errors:
+                scores = problem.scores(scalars, row)
+                return _dot(scores, scores), [2 * _dot(scores, s) for s in slopes], curvature
+        # Tracing the gradient once, not once for each of its derivatives, shortens compilation.
+        gradient = jax.jit(jax.grad(lambda at: problem.deviance(at, row)), inline=True)
+        if not gauss_newton:
+            curvature = [h for i in range(size) for h in _along(gradient, scalars, i)[i:]]
+        return problem.deviance(scalars, row) if value else None, gradient(scalars), curvature
+
+    deviance, gradient, curvature = total(terms, sample)
+    return Expansion(
+        jnp.zeros((), theta.dtype) if deviance is None else deviance,
+        jnp.stack(gradient),
+        _symmetric(jnp.stack(curvature), size),
+    )
+
+
+def expand_densely(
+    problem: Problem, theta: Array, sample: Sample, *, gauss_newton: bool
+) -> Expansion:
+    """``expand`` by matrix products: for many coordinates, and for differentiating further."""
+
+    def add(so_far: Expansion, tile: Sample) -> Expansion:
+        value, gradient = jax.value_and_grad(objective, 1)(problem, theta, tile)
+        if gauss_newton:
+            scores = jax.jacrev(lambda at, row: jnp.stack(problem.scores(at, row)))
+            slopes = jax.vmap(scores, (None, 0))(theta, tile.rows)
+            curvature = 2 * jnp.einsum("nki,nkj->ij", tile.weights[:, None, None] * slopes, slopes)
+        else:
+            curvature = jax.hessian(objective, 1)(problem, theta, tile)
+        return jax.tree.map(jnp.add, so_far, Expansion(value, gradient, curvature))
+
+    return fold_tiles(add, zero_expansion(theta), sample, len(theta))
+
+
+def expand_shared(problem: Problem, theta: Array, rows: Any, weights: Array) -> Expansion:
+    """``expand`` for (L, N) weights on the same rows at the same point, as one matrix product."""
+    upper = np.triu_indices(len(theta))
+
+    def terms(row: Any) -> Array:
+        value, gradient = jax.value_and_grad(problem.deviance)(theta, row)
+        curvature = jax.hessian(problem.deviance)(theta, row)
+        return jnp.concatenate([value[None], gradient, curvature[upper]])
+
+    sums = weights @ jax.vmap(terms)(rows)
+    value, gradient, curvature = jnp.split(sums, [1, 1 + len(theta)], axis=1)
+    return Expansion(value[:, 0], gradient, jax.vmap(_symmetric, (0, None))(curvature, len(theta)))
+
+
+def zero_expansion(theta: Array) -> Expansion:
+    return Expansion(*(jnp.zeros(theta.shape * rank, theta.dtype) for rank in range(3)))
+
+
+def _along(function: Callable[[Coordinates], Any], at: tuple[Array, ...], i: int) -> Any:
+    """The derivative along coordinate i; the others stay constants, so no zeros are multiplied."""
+    return jax.jvp(
+        lambda moved: function((*at[:i], moved, *at[i + 1 :])), (at[i],), (jnp.ones_like(at[i]),)
+    )[1]
+
+
+def _dot(left: Any, right: Any) -> Array:
+    first, *rest = (a * b for a, b in zip(left, right, strict=True))
+    return sum(rest, first)
+
+
+def _symmetric(upper: Array, size: int) -> Array:
+    place = np.zeros((size, size), int)
+    place[np.triu_indices(size)] = np.arange(len(upper))
+    return upper[np.maximum(place, place.T)]

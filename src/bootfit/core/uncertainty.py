@@ -1,0 +1,61 @@
+"""Covariances at an optimum, the influence of each row, and the restricted likelihood's term."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from bootfit.core.data import Sample
+from bootfit.core.linalg import invert_free, solve_free
+from bootfit.core.problem import Expansion, Problem
+from bootfit.core.sums import expand_densely, fold_tiles
+
+
+def on_bound(problem: Problem, theta: Array) -> Array:
+    return problem.free & ((theta <= problem.lower) | (theta >= problem.upper))
+
+
+def coordinate_covariance(
+    problem: Problem, theta: Array, at: Expansion, dispersion: Array
+) -> tuple[Array, Array]:
+    """2 H⁻¹ in the solver's coordinates, and whether H can be inverted."""
+    free = problem.free & ~(on_bound(problem, theta) & problem.one_sided)
+    inverse, definite = invert_free(at.curvature, free)
+    return dispersion * (inverse + inverse.T), definite
+
+
+def parameter_covariance(problem: Problem, theta: Array, at: Expansion, inner: Array) -> Array:
+    """Carry the coordinates' covariance ``inner`` over to the named parameters."""
+    jacobian = jax.jacfwd(problem.params)(theta)
+    edge = on_bound(problem, theta) & problem.one_sided
+    # Off the bound the gradient is 0, and dividing by it would poison derivatives.
+    variance = problem.edge_variance(at._replace(gradient=jnp.where(edge, at.gradient, 1)))
+    variance = jnp.where(edge[: len(variance)], variance, 0)
+    covariance = jacobian @ inner @ jacobian.T
+    return (covariance + covariance.T) / 2 + jnp.diag(variance)
+
+
+def influence(problem: Problem, theta: Array, sample: Sample) -> Array:
+    """The derivative of θ with respect to each row's weight, of shape (N, P)."""
+    curvature = expand_densely(problem, theta, sample, gauss_newton=problem.quadratic).curvature
+    inverse, _ = invert_free(curvature, problem.free & ~on_bound(problem, theta))
+    return -jax.vmap(jax.grad(problem.deviance), (None, 0))(theta, sample.rows) @ inverse
+
+
+def restriction(problem: Problem, theta: Array, sample: Sample) -> Array:
+    """log det XᵀWX, where X holds the derivatives of each row's expected y in the mean."""
+    n = problem.n_mean
+
+    def design(row: Any) -> Array:
+        slopes = jax.jacfwd(lambda mean: problem.residual((*mean, *theta[n:]), row)[0])(theta[:n])
+        return slopes / jnp.sqrt(problem.residual(theta, row)[1])
+
+    def add(so_far: Array, tile: Sample) -> Array:
+        columns = jax.vmap(design)(tile.rows)
+        return so_far + (tile.weights[:, None] * columns).T @ columns
+
+    information = fold_tiles(add, jnp.zeros((n, n), theta.dtype), sample, n)
+    free = problem.free[:n]
+    _, pivots = solve_free(information, information[:, :0], free)
+    return jnp.where(free, jnp.log(pivots * jnp.diag(information)), 0).sum()

@@ -1,0 +1,109 @@
+"""Start values for a line or plane, spread over the basins that rival minima occupy."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from bootfit.core.data import Sample
+from bootfit.core.linalg import solve_free
+from bootfit.core.sums import total
+from bootfit.models.linear_likelihood import Point
+from bootfit.models.variance import Variance
+
+# Columns: weighted by the errors; share of the least-squares slope; added scaled slope, along
+# the least-squares direction; scatter as a share of the residuals' spread.
+RECIPES = np.array(
+    [
+        (0, 1, 0, 1),
+        (1, 1, 0, 0.03),
+        (1, 1, 0, 1),
+        (1, 0, 1, 0.03),
+        (1, 0, -1, 0.03),
+        (0, 0, 3, 0.3),
+        (0, 0, -3, 0.3),
+        (1, 0, 0.3, 0),
+        (1, 0, -0.3, 0),
+        (1, 0, 3, 0),
+        (1, 0, -3, 0),
+        (0, 0, 0.3, 1),
+        (0, 0, -0.3, 1),
+        (1, 0, 0, 0),
+        (0, 0, 1, 0),
+        (0, 0, -1, 0),
+    ]
+)
+
+
+def starts_needed(n: Array) -> Array:
+    """Rival minima grow rarer as points are added."""
+    return jnp.where(n <= 40, len(RECIPES), jnp.where(n <= 2000, 7, 2))
+
+
+def starts(
+    sample: Sample,
+    scatter: Variance,
+    widths: tuple[Variance, ...],
+    lower: Array,
+    upper: Array,
+    anchored: Array,
+    through: Array,
+) -> Array:
+    """One start for each recipe. An ``anchored`` line passes ``through`` a given (x, y)."""
+    d = len(sample.rows.x)
+    means, covs = _moments(sample, scatter)
+    slope_bounds = lower[1 : d + 1], upper[1 : d + 1]
+    free = slope_bounds[0] < slope_bounds[1]
+    pinned = jnp.where(free, 0, slope_bounds[0])
+
+    offsets = jnp.where(anchored, means - through, 0)
+    about_anchor = covs + offsets[:, :, None] * offsets[:, None]
+
+    def least_squares(cov: Array) -> Array:
+        right = cov[:d, d] - (cov[:d, :d] * pinned).sum(1)
+        return solve_free(cov[:d, :d], right[:, None], free)[0][:, 0]
+
+    weighting, share, tilt, spread = RECIPES.T[:, :, None].astype(lower.dtype)
+    which = weighting[:, 0].astype(int)
+    fitted = jax.vmap(least_squares)(about_anchor)[which]
+    heading = fitted + 1e-9
+    heading /= jnp.sqrt(jnp.sum(heading**2, 1, keepdims=True))
+    slopes = jnp.clip(share * fitted + tilt * heading, *slope_bounds)
+    normal = jnp.concatenate([-slopes, jnp.ones_like(share)], axis=1)
+    intercept = jnp.sum(normal * means[which], 1, keepdims=True)
+    variance = jnp.sum(normal[:, :, None] * about_anchor[which] * normal[:, None], (1, 2))
+    columns = [intercept, slopes, scatter.coordinate(spread**2 * variance[:, None])]
+    if widths:
+        population = jax.vmap(population_coordinates, (0, 0, None))
+        columns.append(population(means[:, :d], covs[:, :d, :d], widths)[which])
+    return jnp.concatenate(columns, axis=1)
+
+
+def population_coordinates(mean: Array, cov: Array, widths: tuple[Variance, ...]) -> Array:
+    """The coordinates of a distribution of true x, by the factorisation cov = L diag(w²) Lᵀ."""
+    taus, columns = [], []
+    for k, width in enumerate(widths):
+        pivot = jnp.maximum(cov[k, k], jnp.finfo(cov.dtype).eps)
+        taus.append(width.coordinate(pivot))
+        columns.append(cov[k] / pivot)
+        cov = cov - jnp.outer(columns[k], cov[k])
+    below = [columns[j][i] for i in range(len(widths)) for j in range(i)]
+    return jnp.stack([*mean, *taus, *below])
+
+
+def _moments(sample: Sample, scatter: Variance) -> tuple[Array, Array]:
+    """The mean and covariance of (x, y): unweighted, then weighted by each row's precision."""
+
+    def terms(row: Point) -> list[Any]:
+        errors = sum(entry for (i, j), entry in row.cov.items() if i == j)
+        powers = (jnp.ones_like(row.y), *row.x, row.y)
+        precision = scatter.typical / (errors + 1e-3 * scatter.typical)
+        products = [[a * b for a in powers] for b in powers]
+        return [products, [[precision * entry for entry in line] for line in products]]
+
+    sums = jnp.asarray(total(terms, sample))
+    sums /= sums[:, :1, :1]
+    means = sums[:, 0, 1:]
+    return means, sums[:, 1:, 1:] - means[:, :, None] * means[:, None]

@@ -1,0 +1,105 @@
+"""What curves and likelihoods written by users have in common."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, Self
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.typing import ArrayLike
+
+from bootfit.core.data import Data, Sample, float_type
+from bootfit.core.problem import Problem, static
+from bootfit.core.status import Status
+from bootfit.errors import InputError
+from bootfit.models.parameters import bounds_in_order, check_names, in_order
+from bootfit.models.tracing import Traced, trace
+
+#: The longest step, as a share of each parameter's size, on successive attempts from the start.
+CAUTION = (jnp.inf, 0.5, 0.1)
+
+
+@dataclass(frozen=True, kw_only=True)
+class UserProblem(Problem):
+    """θ are the user's own parameters; the solver does not depend on their scales."""
+
+    function: Any
+    start: Array
+
+    def starts(self, sample: Sample) -> Array:
+        return jnp.tile(self.start, (len(CAUTION), 1))
+
+    def reach(self, theta: Array, attempt: ArrayLike) -> Array:
+        share = jnp.asarray(CAUTION, theta.dtype)[jnp.clip(attempt, 0, len(CAUTION) - 1)]
+        size = jnp.maximum(abs(theta), 0.1 * abs(self.start))
+        return jnp.where(self.start == 0, jnp.inf, share * size)
+
+
+@dataclass(frozen=True)
+class UserModel:
+    function: Callable[..., Any]
+    start: Mapping[str, Any]
+    bounds: Mapping[str, tuple[Any, Any]] | None = None
+    fixed: Mapping[str, Any] | None = None
+    #: The function's parameters in order; set by ``bind``, since ``jit`` sorts the keys of a dict.
+    order: tuple[str, ...] = static(default=(), kw_only=True)
+
+    finite_everywhere: ClassVar[bool] = False
+
+    def __post_init__(self) -> None:
+        if not self.order:
+            order = tuple(dict.fromkeys([*self.start, *(self.fixed or ())]))
+            object.__setattr__(self, "order", self._own(order))
+        if callable(self.function) and not isinstance(self.function, Traced | _Untraced):
+            object.__setattr__(self, "function", _Untraced(self.function))
+
+    def _own(self, names: tuple[str, ...]) -> tuple[str, ...]:
+        return names
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return self.order
+
+    def _bound(self, data: Data, of_row: Callable[..., Any], row: Any) -> Self:
+        """The model with ``of_row(parameters, row)`` traced in place of the user's function."""
+        check_names("bounds", self.bounds, self.order)
+        parameters = (jax.ShapeDtypeStruct((), float_type(data)),) * len(self.order)
+        traced = trace(of_row, parameters, row)
+        if traced.shape != ():
+            raise InputError(
+                f"the function must return one number for one row, but returns shape "
+                f"{traced.shape}; pass arrays with a value for each row as data"
+            )
+        return replace(self, function=traced)
+
+    def _fields(self, like: Array) -> dict[str, Any]:
+        """The entries of a ``UserProblem``, with fixed parameters pinned."""
+        lower, upper = bounds_in_order(self.bounds, self.order, like)
+        fixed = in_order(self.fixed, self.order, jnp.nan, like)
+        lower, upper = (jnp.where(jnp.isnan(fixed), bound, fixed) for bound in (lower, upper))
+        start = in_order({**self.start, **(self.fixed or {})}, self.order, jnp.nan, like)
+        return {
+            "names": self.names,
+            "lower": lower,
+            "upper": upper,
+            "status": jnp.int32(Status.OK),
+            "rounding": jnp.zeros((), like.dtype),
+            "function": self.function,
+            "start": start,
+        }
+
+    @property
+    def is_bound(self) -> bool:
+        return isinstance(self.function, Traced)
+
+
+@jax.tree_util.register_static
+@dataclass(frozen=True)
+class _Untraced:
+    """Lets a model that holds a plain function pass through ``jit``."""
+
+    function: Callable[..., Any]
+
+    def __call__(self, *arguments: Any, **keywords: Any) -> Any:
+        return self.function(*arguments, **keywords)
