@@ -1,1 +1,66 @@
 """Maximum-likelihood fits with batched bootstraps in JAX."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from bootfit.errors import FitError, FitWarning, InputError
+
+if TYPE_CHECKING:
+    from bootfit import core, models, plots
+    from bootfit.files import read_image, read_table
+    from bootfit.fitting.linear import fit_line, fit_plane
+    from bootfit.fitting.polynomial import fit_polynomial, fit_surface
+    from bootfit.fitting.user import fit_curve, fit_likelihood
+    from bootfit.inputs.logs import log10, symmetric_error
+    from bootfit.results.bootstrap import Bootstrap
+    from bootfit.results.fit import Fit
+    from bootfit.results.storage import load
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "Bootstrap",
+    "Fit",
+    "FitError",
+    "FitWarning",
+    "InputError",
+    "core",
+    "fit_curve",
+    "fit_likelihood",
+    "fit_line",
+    "fit_plane",
+    "fit_polynomial",
+    "fit_surface",
+    "load",
+    "log10",
+    "models",
+    "plots",
+    "read_image",
+    "read_table",
+    "symmetric_error",
+]
+
+# Loaded on first use, so that `bootfit --help` and reading a file do not wait for JAX.
+_HOMES = {
+    "files": ("read_image", "read_table"),
+    "fitting.linear": ("fit_line", "fit_plane"),
+    "fitting.polynomial": ("fit_polynomial", "fit_surface"),
+    "fitting.user": ("fit_curve", "fit_likelihood"),
+    "inputs.logs": ("log10", "symmetric_error"),
+    "results.bootstrap": ("Bootstrap",),
+    "results.fit": ("Fit",),
+    "results.storage": ("load",),
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in __all__:
+        raise AttributeError(f"module 'bootfit' has no attribute {name!r}")
+    for home, names in _HOMES.items():
+        if name in names:
+            return getattr(import_module(f"bootfit.{home}"), name)
+    return import_module(f"bootfit.{name}")
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,1 @@
+"""The core's programs, run over data sets of any size."""

@@ -1,0 +1,162 @@
+"""Everything that the top layer compiles. Each program maps (shared, lanes) to lanes.
+
+A user's traced function travels as a shared value, so the arrays that it closes over are not
+copied to every lane; problems cross the boundary without it.
+"""
+
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from bootfit.core import uncertainty
+from bootfit.core.data import Sample
+from bootfit.core.optimum import Optimum, describe, prepare
+from bootfit.core.problem import Problem
+from bootfit.core.refine import Refined, refine
+from bootfit.core.resample import Change, Design, count, draw
+from bootfit.core.search import LANES, Effort, search
+from bootfit.core.solvers import StockSolver
+
+
+class Functions(NamedTuple):
+    """A user's function traced in float64 and, for the float32 mode, in that."""
+
+    double: Any = None
+    single: Any = None
+
+
+class Searches(NamedTuple):
+    problem: Problem
+    sample: Sample
+    #: Coordinates to try first, or NaN.
+    warm: Any
+    #: Parameter values to hold, or NaN.
+    pins: Any
+    thorough: Any
+
+
+class Members(NamedTuple):
+    """What the replicates of some fits are drawn from."""
+
+    problem: Problem
+    sample: Sample
+    theta: Any
+    design: Design
+    key: Any
+
+
+class Replicates(NamedTuple):
+    #: Its place in ``Members``.
+    member: Any
+    number: Any
+    #: The user's own picks, or None to draw them.
+    picks: Any
+    state: Refined
+
+
+def standardise(model: Any, lanes: Any) -> tuple[Problem, Sample]:
+    def one(settings: dict[str, Any], data: Any) -> tuple[Problem, Sample]:
+        problem, sample = prepare(replace(model, **settings), data)
+        return with_function(problem, None), sample
+
+    return jax.vmap(one)(*lanes)
+
+
+def find_optima(
+    shared: tuple[Functions, Effort], lanes: Searches, *, solver: StockSolver | None, single: bool
+) -> Optimum:
+    functions, effort = shared
+
+    def one(lane: Searches) -> Optimum:
+        problem = with_function(lane.problem, functions.double).pin(lane.pins)
+        inputs = (problem, lane.sample, lane.warm, effort._replace(thorough=lane.thorough))
+        if single:
+            inputs = _cast((with_function(problem, functions.single), *inputs[1:]), jnp.float32)
+        found = search(*inputs, solver)
+        found = _cast(found, jnp.float64)._replace(theta=_widen(found.theta, problem))
+        return describe(problem, lane.sample, found)
+
+    return jax.vmap(one, axis_name=LANES)(lanes)
+
+
+def refine_replicates(
+    shared: tuple[Functions, Members, Array], lanes: Replicates, *, single: bool
+) -> tuple[Refined, Array, Change]:
+    """Draw and refine replicates, leaving a share unsettled. Also returns their parameters."""
+    functions, members, leave = shared
+    alone = len(members.theta) == 1
+    axis = None if alone else 0
+    members = jax.tree.map(lambda leaf: leaf[0 if alone else lanes.member], members)
+
+    def resample(member: Members, number: Array, picks: Array | None) -> Change:
+        if picks is not None:
+            return count(picks, member.design, member.sample)
+        problem = with_function(member.problem, functions.double)
+        return draw(member.key, number, member.design, problem, member.theta, member.sample)
+
+    changes = jax.vmap(resample, (axis, 0, 0))(members, lanes.number, lanes.picks)
+    inputs = (members.problem, members.sample, members.theta, changes, lanes.state)
+    refined = refine(
+        *_cast(inputs, jnp.float32 if single else jnp.float64),
+        leave * len(lanes.number),
+        complete=lambda problem: with_function(problem, functions[single]),
+        shared=alone,
+    )
+    theta = jax.vmap(_widen, (0, axis))(refined.theta, members.problem)
+    params = jax.vmap(lambda problem, at: problem.params(at), (axis, 0))(members.problem, theta)
+    return _cast(refined, jnp.float64)._replace(theta=theta), params, changes
+
+
+def predict(functions: Functions, lanes: Any) -> tuple[Array, Array]:
+    """The mean at each x, and its variance."""
+
+    def one(problem: Problem, theta: Array, theta_cov: Array, x: Any) -> tuple[Array, Array]:
+        mean = with_function(problem, functions.double).mean
+        value, slopes = jax.vmap(jax.value_and_grad(mean), (None, 0))(theta, x)
+        return value, jnp.sum(slopes @ theta_cov * slopes, 1)
+
+    return jax.vmap(one)(*lanes)
+
+
+def squared_residuals(functions: Functions, lanes: Any) -> Array:
+    """r²/V for each row; a limit has none."""
+
+    def one(problem: Problem, theta: Array, row: Any) -> Array:
+        residual, variance = with_function(problem, functions.double).residual(theta, row)
+        limit = getattr(row, "limit", None)
+        return jnp.where(False if limit is None else limit != 0, jnp.nan, residual**2 / variance)
+
+    problem, sample, theta = lanes
+    return jax.vmap(jax.vmap(one, (None, None, 0)))(problem, theta, sample.rows)
+
+
+def influence(functions: Functions, lanes: Any) -> Array:
+    """The derivative of each parameter with respect to each row's weight."""
+
+    def one(problem: Problem, sample: Sample, theta: Array) -> Array:
+        problem = with_function(problem, functions.double)
+        return uncertainty.influence(problem, theta, sample) @ jax.jacfwd(problem.params)(theta).T
+
+    return jax.vmap(one)(*lanes)
+
+
+def with_function(problem: Any, function: Any) -> Problem:
+    return replace(problem, function=function) if hasattr(problem, "function") else problem
+
+
+def _cast(tree: Any, dtype: Any) -> Any:
+    def cast(leaf: Array) -> Array:
+        return leaf.astype(dtype) if jnp.issubdtype(leaf.dtype, jnp.floating) else leaf
+
+    return jax.tree.map(cast, tree)
+
+
+def _widen(theta: Array, problem: Problem) -> Array:
+    """To float64, keeping on its bound a coordinate that was on the rounded bound."""
+    if theta.dtype == jnp.float64:
+        return theta
+    wide = jnp.where(theta <= problem.lower.astype(theta.dtype), problem.lower, theta)
+    return jnp.where(theta >= problem.upper.astype(theta.dtype), problem.upper, wide)

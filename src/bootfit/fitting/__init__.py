@@ -1,0 +1,1 @@
+"""The fit functions: from arguments to a solved job."""

@@ -1,0 +1,218 @@
+"""Fitting lines and planes."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any, Unpack
+
+import jax
+import numpy as np
+
+from bootfit import models
+from bootfit.core.data import Data
+from bootfit.errors import InputError
+from bootfit.fitting.common import Options, Reader, in_unit_of, solve
+from bootfit.inputs.columns import Column, column_names
+from bootfit.models.parameters import check_names
+from bootfit.results.linear import LinearFit
+
+
+def fit_line(
+    x: Any,
+    y: Any,
+    xerr: Any = None,
+    yerr: Any = None,
+    *,
+    rho: Any = None,
+    cov: Any = None,
+    likelihood: str = "marginal",
+    pivot: Any = 0.0,
+    fixed: Mapping[str, Any] | None = None,
+    upper: Any = None,
+    lower: Any = None,
+    robust: bool = False,
+    **options: Unpack[Options],
+) -> LinearFit:
+    """Fit y = intercept + slope × (x − pivot) ± scatter by maximum likelihood.
+
+    Parameters
+    ----------
+    x, y, xerr, yerr
+        Values and their 1σ errors, with the points on the last axis. Leading axes are a batch.
+    rho, cov
+        Each point's correlation of x and y errors; or its (2, 2) error covariance.
+    likelihood
+        ``"marginal"``, ``"vertical"``, ``"orthogonal"`` or ``"york"``.
+    pivot
+        The x at which the intercept is measured.
+    fixed
+        Values to hold, as in ``{"scatter": 0}``.
+    upper, lower
+        Boolean masks of the points whose y is a limit.
+    robust
+        Use Student-t residuals, which discount outliers.
+    **options
+        ``data``, ``weights``, ``by``, ``nan_policy``, ``solver``, ``devices``, ``dtype``,
+        ``checkpoint`` and ``progress``: see ``Options``.
+    """
+    read = Reader(options)
+    x = read("x", x)
+    model = models.Line(likelihood, in_unit_of(x, "pivot", pivot), fixed, robust)
+    columns = Data(x=x, xerr=read.error("xerr", xerr, x))
+    return _fit(model, columns, options, y=y, yerr=yerr, rho=rho, cov=cov, upper=upper, lower=lower)
+
+
+def fit_plane(
+    x: Any,
+    y: Any,
+    xerr: Any = None,
+    yerr: Any = None,
+    *,
+    rho: Any = None,
+    cov: Any = None,
+    likelihood: str = "marginal",
+    pivot: Any = 0.0,
+    fixed: Mapping[str, Any] | None = None,
+    upper: Any = None,
+    lower: Any = None,
+    robust: bool = False,
+    **options: Unpack[Options],
+) -> LinearFit:
+    """Fit y = intercept + Σ slope × (x − pivot) ± scatter; each slope is named for its predictor.
+
+    Parameters
+    ----------
+    x
+        A dict or table of predictors, a list of column names, or an (N, D) array (x1, x2, …).
+    xerr, pivot
+        A dict for any of the predictors, one entry for each in order, or one value for all.
+    cov
+        Each point's error covariance, of shape (N, D+1, D+1) with y last.
+
+    The rest are as for ``fit_line``.
+    """
+    read = Reader(options)
+    predictors = {name: read(name, value) for name, value in _name_predictors(x).items()}
+    names = tuple(predictors)
+    if not names or {"intercept", "scatter"} & set(names):
+        raise InputError("x needs at least one predictor, and none named intercept or scatter")
+    errors = {
+        name: read.error(f"xerr[{name!r}]", value, predictors[name])
+        for name, value in _by_predictor("xerr", xerr, names).items()
+        if value is not None
+    }
+    pivots = _by_predictor("pivot", pivot, names)
+    pivots = {n: in_unit_of(predictors[n], "pivot", pivots.get(n, 0.0)) for n in names}
+    model = models.Plane(likelihood, pivots, fixed, robust, predictors=names)
+    columns = Data(x=predictors, xerr=errors or None)
+    return _fit(model, columns, options, y=y, yerr=yerr, rho=rho, cov=cov, upper=upper, lower=lower)
+
+
+def _fit(
+    model: models.Plane,
+    columns: Data,
+    options: Options,
+    *,
+    y: Any,
+    yerr: Any,
+    cov: Any,
+    **others: Any,
+) -> LinearFit:
+    read = Reader(options)
+    y = read("y", y)
+    columns = replace(
+        columns,
+        y=y,
+        yerr=read.error("yerr", yerr, y),
+        cov=read("cov", cov, inner=2),
+        **{role: read(role, value) for role, value in others.items()},
+    )
+    if not isinstance(model.robust, bool | np.bool_):
+        raise InputError(f"robust must be True or False; got {model.robust!r}")
+    if columns.cov is not None:
+        _check_cov(columns, len(model.predictors) + 1)
+    check_names("fixed", model.fixed, model.names)
+    scatter = np.asarray((model.fixed or {}).get("scatter", np.nan), float)
+    if np.any(scatter < 0) or (model.likelihood == "york" and np.any(scatter > 0)):
+        raise InputError("a fixed scatter cannot be negative, and with york it is 0")
+    no_scatter = model.likelihood == "york" or bool(np.any(scatter == 0))
+    if no_scatter and not jax.tree.leaves((columns.xerr, columns.yerr, columns.cov)):
+        raise InputError(
+            "with no scatter and no errors the points have no uncertainty; give yerr, "
+            "or leave the scatter free for an ordinary least-squares fit"
+        )
+    return solve(
+        replace(model, robust=bool(model.robust)),
+        _without_idle_columns(columns),
+        options,
+        needs_errors=no_scatter,
+    )
+
+
+def _check_cov(columns: Data, size: int) -> None:
+    if jax.tree.leaves((columns.xerr, columns.yerr, columns.rho)):
+        raise InputError("cov holds all the errors; give it without xerr, yerr and rho")
+    if columns.cov.values.shape[-2:] != (size, size):
+        raise InputError(
+            f"cov has shape {columns.cov.values.shape}; give a ({size}, {size}) matrix for "
+            "each point, with y last"
+        )
+    if columns.cov.unit:
+        raise InputError("cov has a unit; give plain numbers in the units of x and y")
+
+
+def _without_idle_columns(columns: Data) -> Data:
+    """Masks that mark no limit would only cost time, and rule out some methods."""
+
+    def idle(column: Column | None) -> bool:
+        return (
+            column is not None
+            and column.mask is None
+            and column.shape in ((), columns.y.shape)
+            and not column.values.any()
+        )
+
+    return replace(
+        columns, **{role: None for role in ("upper", "lower") if idle(getattr(columns, role))}
+    )
+
+
+def _name_predictors(x: Any) -> dict[str, Any]:
+    if names := column_names(x) if not hasattr(x, "name") else []:
+        return {str(name): x[name] for name in names}
+    x = [x] if isinstance(x, str) else x
+    if isinstance(x, list | tuple) and all(isinstance(entry, str) for entry in x):
+        if len(set(x)) < len(x):
+            raise InputError(f"x names a column twice: {', '.join(x)}")
+        return {name: name for name in x}
+    return {f"x{k + 1}": entry for k, entry in enumerate(_entries(x))}
+
+
+def _by_predictor(argument: str, given: Any, names: tuple[str, ...]) -> dict[str, Any]:
+    if keys := column_names(given) if not hasattr(given, "name") else []:
+        for key in set(map(str, keys)) - set(names):
+            raise InputError(f"{argument} names {key!r}; the predictors are {', '.join(names)}")
+        return {str(key): given[key] for key in keys}
+    if (
+        given is None
+        or isinstance(given, str)
+        or (not isinstance(given, list | tuple) and np.ndim(given) == 0)
+    ):
+        return {} if given is None else dict.fromkeys(names, given)
+    entries = (
+        _entries(given)
+        if len(names) == 1 or isinstance(given, list | tuple) or np.ndim(given) > 1
+        else list(given)
+    )
+    if len(entries) != len(names):
+        raise InputError(
+            f"{argument} has {len(entries)} entries for {len(names)} predictors; "
+            f"give a dict with keys from {', '.join(names)}"
+        )
+    return dict(zip(names, entries, strict=True))
+
+
+def _entries(x: Any) -> list[Any]:
+    """A list or tuple holds one entry for each predictor; an array has them on its last axis."""
+    if isinstance(x, list | tuple):
+        return list(x)
+    return [x] if np.ndim(x) < 2 else [x[..., k] for k in range(np.shape(x)[-1])]

@@ -1,0 +1,68 @@
+"""Fitting polynomials and polynomial surfaces."""
+
+from typing import Any, Unpack
+
+import numpy as np
+
+from bootfit import models
+from bootfit.core.data import Data
+from bootfit.errors import InputError
+from bootfit.fitting.common import Options, Reader, in_unit_of, solve
+from bootfit.results.polynomial import PolynomialFit
+
+
+def fit_polynomial(
+    x: Any, y: Any, degree: int, yerr: Any = None, *, origin: Any = 0.0, **options: Unpack[Options]
+) -> PolynomialFit:
+    """Fit y = Σ cᵢ (x − origin)ⁱ by least squares. The terms are named 1, x, x^2, ….
+
+    With ``yerr`` the errors are absolute; without, the noise is estimated from the residuals.
+    The points are on the last axis, and ``options`` are those of every fit function.
+    """
+    read = Reader(options)
+    x, y = read("x", x), read("y", y)
+    model = models.Polynomial(degree, in_unit_of(x, "origin", origin))
+    return solve(model, Data(x, y, yerr=read.error("yerr", yerr, y)), options, needs_errors=True)
+
+
+def fit_surface(
+    x: Any,
+    y: Any,
+    z: Any,
+    degree: int | tuple[int, int] = 2,
+    zerr: Any = None,
+    *,
+    origin: tuple[Any, Any] = (0.0, 0.0),
+    **options: Unpack[Options],
+) -> PolynomialFit:
+    """Fit z = Σ cᵢⱼ xⁱ yʲ about ``origin`` by least squares: terms 1, x, y, x^2, x*y, y^2, ….
+
+    Parameters
+    ----------
+    x, y
+        The points have their broadcast shape, so an image is one fit.
+    z, zerr
+        Values, which may be masked, and their errors. Further leading axes are a batch.
+        Without ``zerr`` the noise is estimated from the residuals.
+    degree
+        The largest i + j, or a pair: the largest i and the largest j.
+    """
+    read = Reader(options)
+    x, y, z = read("x", x), read("y", y), read("z", z)
+    try:
+        points = np.broadcast_shapes(x.shape, y.shape)
+    except ValueError:
+        raise InputError(
+            f"x has shape {x.shape} and y has shape {y.shape}; give both for every point or, "
+            "for an image's axes, x and y[:, None]"
+        ) from None
+    if z.shape[-len(points) :] != points:
+        raise InputError(f"z has shape {z.shape}, but x and y give points of shape {points}")
+    if len(origin) != 2:
+        raise InputError(f"origin must be a pair (x, y); got {origin!r}")
+    model = models.Surface(
+        tuple(degree) if isinstance(degree, list) else degree,
+        (in_unit_of(x, "origin", origin[0]), in_unit_of(y, "origin", origin[1])),
+    )
+    columns = Data((x, y), z, yerr=read.error("zerr", zerr, z))
+    return solve(model, columns, options, points=points, needs_errors=True)

@@ -1,0 +1,229 @@
+"""Fitting a user's own curve or likelihood."""
+
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, Unpack
+
+import jax
+import numpy as np
+
+from bootfit import models
+from bootfit.core.data import Data
+from bootfit.engine.job import Job
+from bootfit.errors import InputError
+from bootfit.fitting.common import Options, Reader, make_job, run_job
+from bootfit.inputs.columns import Column, column_names, map_in_order
+from bootfit.models.parameters import check_names
+from bootfit.models.tracing import Traced, trace
+from bootfit.results.fit import Fit
+from bootfit.runner.devices import double_precision
+
+#: How tracing fails when a function is handed a number where it expects a vector.
+_WRONG_SHAPE = (TypeError, IndexError, ValueError)
+
+
+def fit_curve(
+    f: Callable[..., Any],
+    x: Any,
+    y: Any,
+    start: Mapping[str, Any] | Sequence[float],
+    *,
+    xerr: Any = None,
+    yerr: Any = None,
+    scatter: bool = False,
+    bounds: Mapping[str, tuple[Any, Any]] | None = None,
+    fixed: Mapping[str, Any] | None = None,
+    **options: Unpack[Options],
+) -> Fit:
+    """Fit y = f(x, **params) by least squares.
+
+    Parameters
+    ----------
+    f
+        Written with ``jax.numpy``. Each y may depend only on its own x.
+    x
+        An array or, for several variables, a tuple or dict of arrays.
+    start
+        Start values by name, or in the order of ``f``'s arguments. Arrays give each fit its own.
+    xerr, yerr
+        Absolute 1σ errors; those in x count to first order, as (∂f/∂x × xerr)². Without either,
+        the noise is estimated from the residuals.
+    scatter
+        Also fit an intrinsic scatter along y, as the parameter ``scatter``.
+    bounds, fixed
+        By name: ``(low, high)``, where None is no bound; and values to hold.
+    """
+    read = Reader(options)
+    y = read("y", y)
+    start = start if isinstance(start, Mapping) else _named_start(f, start)
+    if scatter and "scatter" in inspect.signature(f).parameters:
+        raise InputError("f has a parameter named scatter, so scatter=True cannot add one")
+    model = models.Curve(f, *_checked(start, bounds, fixed), scatter=bool(scatter))
+    if scatter and np.any(np.asarray((fixed or {}).get("scatter", 0)) < 0):
+        raise InputError("a fixed scatter cannot be negative")
+
+    def job_for(x: Any, xerr: Any) -> Job:
+        variables = _read_tree(read, "x", x)
+        errors = _x_errors(read, xerr, variables)
+        columns = Data(variables, y, errors, read.error("yerr", yerr, y))
+        return make_job(model, columns, options, None, not scatter).traced()
+
+    try:
+        job = job_for(x, xerr)
+    except _WRONG_SHAPE:
+        # As in curve_fit, a function that indexes x takes the first axis as its variables.
+        if (
+            isinstance(x, tuple | str | Mapping)
+            or np.ndim(x) != 2
+            or not _takes_vector(model, len(x))
+        ):
+            raise
+        job = job_for(tuple(x), tuple(xerr) if np.ndim(xerr) else xerr)
+    _require_pointwise(job)
+    return run_job(job, options)
+
+
+def fit_likelihood(
+    log_prob: Callable[[dict[str, Any], Any], Any],
+    rows: Any,
+    start: Mapping[str, Any],
+    *,
+    bounds: Mapping[str, tuple[Any, Any]] | None = None,
+    fixed: Mapping[str, Any] | None = None,
+    **options: Unpack[Options],
+) -> Fit:
+    """Maximise Σ ``log_prob(params, row)`` over the rows.
+
+    Parameters
+    ----------
+    log_prob
+        The log-likelihood of one row, written with ``jax.numpy``; ``params`` is a dict.
+    rows
+        An array, or a dict, tuple or table of arrays, with the points on the last axis.
+        ``row`` has the same structure.
+    start, bounds, fixed
+        As for ``fit_curve``.
+    """
+    if not isinstance(start, Mapping):
+        raise InputError('start must give the parameters by name, as in {"rate": 1.0}')
+    model = models.Likelihood(log_prob, *_checked(start, bounds, fixed))
+    columns = _read_tree(Reader(options), "rows", rows)
+
+    def job_for(columns: Any) -> Job:
+        return make_job(model, Data(rows=columns), options, None, False).traced()
+
+    try:
+        job = job_for(columns)
+    except _WRONG_SHAPE as error:
+        # A log_prob that needs a vector from each row takes the first axis as the points.
+        shapes = [column.shape for column in jax.tree.leaves(columns)]
+        if max(map(len, shapes)) < 2 or len({shape[:1] for shape in shapes}) > 1:
+            raise
+        try:
+            job = job_for(map_in_order(lambda c: replace(c, inner=c.values.ndim - 1), columns))
+        except _WRONG_SHAPE:
+            raise error from None
+    return run_job(job, options)
+
+
+def _checked(start: Mapping[str, Any], bounds: Any, fixed: Any) -> tuple[Any, Any, Any]:
+    if not start:
+        raise InputError("start is empty; give a value for each parameter to fit")
+    if bounds is not None and not isinstance(bounds, Mapping):
+        raise InputError('give bounds by name, as in {"tau": (0, None)}')
+    values, ranges = {**start, **(fixed or {})}, {}
+    check_names("bounds", bounds, list(values))
+    for name, pair in (bounds or {}).items():
+        if not isinstance(pair, tuple | list) or len(pair) != 2:
+            raise InputError(f"bounds[{name!r}] must be a pair (low, high); got {pair!r}")
+        low, high = -np.inf if pair[0] is None else pair[0], np.inf if pair[1] is None else pair[1]
+        if np.any(np.greater_equal(low, high)):
+            raise InputError(f"bounds[{name!r}] needs low < high; to hold a value use fixed=")
+        if np.any(np.less(values[name], low) | np.greater(values[name], high)):
+            raise InputError(f"the start or fixed value of {name!r} lies outside its bounds")
+        ranges[name] = (low, high)
+    return start, ranges, fixed
+
+
+def _named_start(f: Callable[..., Any], values: Sequence[float]) -> dict[str, Any]:
+    parameters = list(inspect.signature(f).parameters.values())[1:]
+    names = [p.name for p in parameters if p.kind != p.VAR_POSITIONAL]
+    if len(names) < len(parameters):
+        names += [f"p{k}" for k in range(len(names), len(values))]
+    if len(values) > len(names):
+        raise InputError(f"start has {len(values)} values, but f has {len(names)} parameters")
+    return dict(zip(names, values, strict=False))
+
+
+def _read_tree(read: Reader, argument: str, value: Any) -> Any:
+    """A column or, from a table, a dict or a tuple of arrays, a dict or tuple of them."""
+    if not hasattr(value, "name") and (names := column_names(value)):
+        return {str(name): _read_tree(read, f"{argument}[{name!r}]", value[name]) for name in names}
+    if isinstance(value, list) and value and all(isinstance(entry, str) for entry in value):
+        return {name: read(f"{argument}[{name!r}]", name) for name in value}
+    if isinstance(value, tuple) and any(isinstance(v, str) or np.ndim(v) for v in value):
+        return tuple(read(f"{argument}[{k}]", entry) for k, entry in enumerate(value))
+    return read(argument, value)
+
+
+def _x_errors(read: Reader, xerr: Any, x: Any) -> Any:
+    if xerr is None or isinstance(x, Column):
+        return read.error("xerr", xerr, x)
+    keys = list(x) if isinstance(x, dict) else list(range(len(x)))
+    if isinstance(xerr, Mapping) and set(xerr) <= set(keys):
+        entries = [xerr.get(key) for key in keys]
+    elif isinstance(xerr, tuple | list) and len(xerr) == len(keys):
+        entries = list(xerr)
+    elif isinstance(xerr, int | float):
+        entries = [xerr] * len(keys)
+    else:
+        raise InputError(f"x has the variables {keys}; give xerr as a dict or tuple to match")
+    errors = [read.error(f"xerr[{k!r}]", e, x[k]) for k, e in zip(keys, entries, strict=True)]
+    return dict(zip(keys, errors, strict=True)) if isinstance(x, dict) else tuple(errors)
+
+
+def _takes_vector(model: models.Curve, size: int) -> bool:
+    try:
+        model.bind(Data(x=(np.zeros(2),) * size, y=np.zeros(2)))
+    except _WRONG_SHAPE:
+        return False
+    return True
+
+
+def _require_pointwise(job: Job) -> None:
+    """Refuse a function that mixes rows, as x.mean() does: one row at a time it would be wrong."""
+    model, layout = job.model, job.dataset.columns.x
+    example = (np.zeros(()),) * len(model.order), (np.zeros(5),) * len(jax.tree.leaves(layout))
+    with double_precision():
+        try:
+            whole = trace(
+                lambda values, x: model.call(values, x, map_in_order(lambda _: 0, layout)), *example
+            )
+        except _WRONG_SHAPE:
+            return
+        if whole.shape != (5,):
+            return
+        data = job.dataset.take(job.dataset.census.counts.argmax()[None])
+        used = np.flatnonzero(data.weights[0])
+        if not len(used):
+            return
+        rows = used[np.linspace(0, len(used) - 1, 5).astype(int)]
+        x = tuple(leaf[0, rows] for leaf in jax.tree.leaves(data.x))
+        # Nudged, because a start of 0 could hide the very term that mixes rows.
+        values = tuple(
+            1.01 * {**model.start, **(model.fixed or {})}[name][0] + 0.01 for name in model.order
+        )
+        together, apart = map(np.asarray, _both_ways(whole, job.functions.double, values, x))
+    if not np.allclose(
+        together, apart, rtol=1e-6, atol=1e-9 * np.nan_to_num(abs(apart)).max(), equal_nan=True
+    ):
+        raise InputError(
+            "f's value at one x depends on the other points, as with x.mean(), a cumulative sum "
+            "or a convolution; work such terms out beforehand and pass them as variables"
+        )
+
+
+@jax.jit
+def _both_ways(whole: Traced, of_row: Traced, values: Any, x: Any) -> Any:
+    return whole(values, x), jax.vmap(of_row, (None, 0))(values, x)

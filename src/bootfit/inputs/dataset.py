@@ -1,0 +1,247 @@
+"""All the data of a fit or batch of fits, handed out a few members at a time."""
+
+import hashlib
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from functools import cached_property, reduce
+from math import prod
+from typing import Any, NamedTuple, Self
+
+import jax
+import numpy as np
+
+from bootfit.core.data import Data
+from bootfit.errors import InputError
+from bootfit.inputs import rules
+from bootfit.inputs.columns import Column
+from bootfit.inputs.shapes import padded_size, select_members
+
+#: Values scanned at a time, so that a mapped file is never read into memory whole.
+SLAB = 2**20
+
+
+class Census(NamedTuple):
+    #: The rows that each member uses.
+    counts: np.ndarray
+    #: How many points were left out, by reason.
+    left_out: dict[str, int]
+
+
+@dataclass(frozen=True)
+class Dataset:
+    """Columns whose last axis holds the points. The members are leading axes, or groups."""
+
+    columns: Data
+    #: The leading axes.
+    axes: tuple[int, ...]
+    #: The shape of the points as the user gave them.
+    points: tuple[int, ...]
+    omit_nan: bool = False
+    groups: np.ndarray | None = None
+    #: Each point's place in ``groups``, or −1.
+    group_codes: np.ndarray | None = None
+    #: Whether whole-number weights are handed out as repeated rows.
+    repeat: bool = False
+    #: Whether a point with no error at all is a mistake.
+    needs_errors: bool = False
+    #: The ``data=`` table, for later column names and for naming lines of a file.
+    table: Any = field(default=None, repr=False)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.axes if self.groups is None else (len(self.groups),)
+
+    def __len__(self) -> int:
+        return prod(self.shape)
+
+    @property
+    def n_points(self) -> int:
+        return prod(self.points)
+
+    @cached_property
+    def census(self) -> Census:
+        """Check every value, and count the rows that each member uses."""
+        left_out: Counter[str] = Counter()
+        counts = []
+        for members in self._slabs():
+            uses = self._uses(members, left_out)
+            counts.append(np.broadcast_to(uses.sum(1), members.shape))
+        if self.groups is not None and self.group_codes is not None:
+            codes = np.repeat(self.group_codes, uses[0])
+            counts = [np.bincount(codes, minlength=len(self.groups))]
+        return Census(np.concatenate(counts), dict(+left_out))
+
+    @cached_property
+    def sizes(self) -> np.ndarray:
+        """The padded size of each member."""
+        if self.groups is None:
+            longest = self.census.counts.max() if self.repeat else self.n_points
+            return np.broadcast_to(padded_size(int(longest)), (len(self),))
+        distinct, back = np.unique(self.census.counts, return_inverse=True)
+        return np.array([padded_size(int(n), coarse=True) for n in distinct])[back]
+
+    def with_repeated_rows(self) -> Self:
+        """The same data with whole-number weights written out, where all the weights are whole."""
+        if self.columns.weights is None:
+            return self
+        weights = np.nan_to_num(self.columns.weights.values, posinf=0)
+        whole = np.all(weights == np.round(weights)) and weights.max() > 1
+        return replace(self, repeat=True) if whole else self
+
+    def positions(self, members: np.ndarray) -> np.ndarray:
+        """Which point stands in each padded row of these members, which share a size; −1 pads."""
+        slots = np.arange(self.sizes[members[0]])
+        filled = slots < self.census.counts[members, None]
+        if self._uses_every_point:
+            return np.where(filled, slots, -1)
+        positions = np.full(filled.shape, -1)
+        if self.groups is None:
+            uses = np.broadcast_to(self._uses(members), (len(members), self.n_points))
+            positions[filled] = np.repeat(
+                np.tile(np.arange(self.n_points), len(members)), uses.ravel()
+            )
+        else:
+            order, starts = self._group_order
+            positions[filled] = order[(starts[members, None] + slots)[filled]]
+        return positions
+
+    def take(self, members: np.ndarray) -> Data:
+        """Arrays of shape (members, padded size, …), with the rows in use first."""
+        size = self.sizes[members[0]]
+        filled = np.arange(size) < self.census.counts[members, None]
+        positions = None if self._uses_every_point else np.maximum(self.positions(members), 0)
+
+        def pad(column: Column, dtype: Any = float) -> np.ndarray:
+            values = column.values
+            padded = np.zeros((len(members), size, *values.shape[2:]), dtype)
+            if positions is None or values.shape[1] == 1:
+                padded[:, : self.n_points if positions is None else size] = values
+            else:
+                lane = np.arange(len(values))[:, None]
+                padded[:] = values[lane, positions]
+            return padded
+
+        selected = self._select(members)
+        data = jax.tree.map(pad, replace(selected, rows=None))
+        weights = np.where(filled, 1.0 if data.weights is None or self.repeat else data.weights, 0)
+        rows = jax.tree.map(lambda column: pad(column, row_type(column)), selected.rows)
+        return replace(data, weights=weights, rows=rows)
+
+    def place(self, members: np.ndarray, values: np.ndarray, into: np.ndarray) -> None:
+        """Write values laid out like ``take``'s into an array from ``blank``."""
+        positions = self.positions(members)
+        lane, slot = np.nonzero(positions >= 0)
+        flat = into.reshape(-1, self.n_points)
+        flat[members[lane] if self.groups is None else 0, positions[lane, slot]] = values[
+            lane, slot
+        ]
+
+    def blank(self) -> np.ndarray:
+        """NaN for every point, in the shape of the input."""
+        return np.full(self.axes + self.points, np.nan)
+
+    def member(self, index: int) -> "Dataset":
+        """One member as a data set of its own."""
+        selected = self._select(np.array([index]))
+        rows: Any = slice(None) if self.group_codes is None else self.group_codes == index
+
+        def cut(array: np.ndarray | None) -> Any:
+            return array if array is None else array[0] if array.shape[1] == 1 else array[0][rows]
+
+        columns = jax.tree.map(
+            lambda c: replace(c, values=cut(c.values), mask=cut(c.mask)), selected
+        )
+        points = self.points if self.groups is None else (int(rows.sum()),)
+        return Dataset(columns, (), points, self.omit_nan)
+
+    def digest(self) -> str:
+        """Equal for equal data, however it was typed or laid out in memory."""
+        digest = hashlib.sha256(repr((self.shape, self.repeat)).encode())
+        for size in np.unique(self.sizes):
+            for members in split(np.flatnonzero(self.sizes == size), max(SLAB // size, 1)):
+                data = self.take(members)
+                for path, leaf in jax.tree.leaves_with_path(data):
+                    digest.update(jax.tree_util.keystr(path).encode())
+                    digest.update(leaf[data.weights > 0].tobytes())
+                digest.update(self.census.counts[members].astype("<i8").tobytes())
+        return digest.hexdigest()
+
+    @property
+    def _uses_every_point(self) -> bool:
+        return self.groups is None and not self.repeat and not self.census.left_out
+
+    @cached_property
+    def _group_order(self) -> tuple[np.ndarray, np.ndarray]:
+        """The points in use, sorted by group, and where each group begins."""
+        assert self.group_codes is not None
+        used = np.repeat(np.arange(self.n_points), self._uses(np.zeros(1, int))[0])
+        counts = self.census.counts
+        return used[np.argsort(self.group_codes[used], kind="stable")], np.cumsum(counts) - counts
+
+    def _slabs(self) -> Iterator[np.ndarray]:
+        return split(np.arange(prod(self.axes)), max(SLAB // max(self.n_points, 1), 1))
+
+    def _select(self, members: np.ndarray) -> Data:
+        selected = jax.tree.map(lambda c: select_members(c, self.axes, members), self.columns)
+        return rules.blank_errors_of_limits_as_zero(selected)
+
+    def _uses(self, members: np.ndarray, left_out: Counter[str] | None = None) -> np.ndarray:
+        """How often each point is used: shape (members or 1, points).
+
+        With ``left_out``, also count the reasons and raise for a value that breaks a rule.
+        """
+        data = self._select(members)
+        columns: list[Column] = jax.tree.leaves(data)
+        unsound = [rules.over_point(np.any, c, ~np.isfinite(c.values)) for c in columns]
+        reasons = {
+            "masked": [rules.over_point(np.any, c, c.mask) for c in columns if c.mask is not None],
+            "unlabelled": [] if self.group_codes is None else [self.group_codes < 0],
+            "of weight 0": [] if data.weights is None else [data.weights.values == 0],
+            "not finite": unsound if self.omit_nan else [],
+        }
+        used = np.ones((1, self.n_points), bool)
+        for reason, masks in reasons.items():
+            if masks:
+                dropped = used & reduce(np.logical_or, masks)
+                used = used & ~dropped
+                if left_out is not None:
+                    left_out[reason] += int(dropped.sum()) * len(members) // len(dropped)
+        if left_out is not None:
+            remedy = 'mend it, mask it, or pass nan_policy="omit" to leave such rows out'
+            found = [rules.Breach(c, bad, remedy) for c, bad in zip(columns, unsound, strict=True)]
+            for breach in (*found, *rules.breaches(data, self.needs_errors)):
+                if breach.where.any() and (where := breach.where & used).any():
+                    raise self._complaint(breach, members, *np.argwhere(where)[0])
+        if self.repeat:
+            return np.where(used, data.weights.values, 0).astype(int)
+        return used
+
+    def _complaint(
+        self, breach: rules.Breach, members: np.ndarray, lane: int, point: int
+    ) -> InputError:
+        values = breach.column.values
+        value = values[lane % len(values), point % values.shape[1]]
+        shown = "invalid" if value.ndim else "NaN" if value != value else f"{value:g}"
+        place = f"row {point}"
+        if hasattr(self.table, "locate"):
+            place = self.table.locate(int(point))
+        elif len(self.points) > 1:
+            place = f"index {_index(point, self.points)}"
+        if self.axes:
+            place += f" of set {_index(members[lane], self.axes)}"
+        return InputError(f"{breach.column.title} is {shown} at {place}: {breach.complaint}")
+
+
+def row_type(column: Column) -> Any:
+    """Whole numbers stay whole for a user's likelihood, which may index with them."""
+    return {"b": bool, "f": float}.get(column.values.dtype.kind, np.int64)
+
+
+def split(items: np.ndarray, size: int) -> Iterator[np.ndarray]:
+    return (items[first : first + size] for first in range(0, len(items), size))
+
+
+def _index(flat: int, shape: tuple[int, ...]) -> Any:
+    index = tuple(int(i) for i in np.unravel_index(flat, shape))
+    return index if len(index) > 1 else index[0]

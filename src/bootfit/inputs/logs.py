@@ -1,0 +1,105 @@
+"""Turning asymmetric errors, bounds and linear values into what the fits take."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from bootfit.errors import InputError
+from bootfit.inputs.columns import in_unit, read_column
+
+
+def symmetric_error(
+    value: ArrayLike,
+    *,
+    minus: ArrayLike | None = None,
+    plus: ArrayLike | None = None,
+    low: ArrayLike | None = None,
+    high: ArrayLike | None = None,
+) -> Any:
+    """One error for each value: half the width of its 1σ range, in the value's unit.
+
+    The range is ``value − |minus|`` to ``value + plus``, or the absolute ``low`` to ``high``.
+    """
+    bottom, top = _range(value, minus, plus, low, high)
+    return _plain(0.5 * (top - bottom))
+
+
+def log10(
+    value: ArrayLike,
+    error: ArrayLike | None = None,
+    *,
+    minus: ArrayLike | None = None,
+    plus: ArrayLike | None = None,
+    low: ArrayLike | None = None,
+    high: ArrayLike | None = None,
+) -> tuple[Any, Any]:
+    """log₁₀ of the values, and its error (None if none was given).
+
+    A symmetric ``error`` is propagated to first order: error / (value ln 10). A range, given
+    as for ``symmetric_error``, becomes half its width in the log. NaN and masks carry over.
+    """
+    numbers = _read("value", value, value)
+    _refuse(numbers <= 0, numbers, "value", "a logarithm needs a positive number")
+    logs = _log(numbers)
+    if all(side is None for side in (minus, plus, low, high)):
+        if error is None:
+            return _plain(logs), None
+        spread = _read("error", error, value)
+        _refuse(spread < 0, spread, "error", "errors cannot be negative")
+        return _plain(logs), _plain(_apply(lambda e, v: e / v / np.log(10), spread, numbers))
+    if error is not None:
+        raise InputError("give either error, or minus and plus, or low and high")
+    bottom, top = _range(value, minus, plus, low, high)
+    remedy = "it has no logarithm; treat that point as an upper limit"
+    _refuse(bottom <= 0, bottom, "the lower end of the range", remedy)
+    return _plain(logs), _plain(0.5 * (_log(top) - _log(bottom)))
+
+
+def _range(value: Any, minus: Any, plus: Any, low: Any, high: Any) -> tuple[Any, Any]:
+    given = tuple(side is not None for side in (minus, plus, low, high))
+    centre = _read("value", value, value)
+    if given == (True, True, False, False):
+        low, high = centre - abs(_read("minus", minus, value)), centre + _read("plus", plus, value)
+    elif given == (False, False, True, True):
+        low, high = _read("low", low, value), _read("high", high, value)
+    else:
+        raise InputError("give both minus and plus, or both low and high")
+    _refuse(low > centre, low, "the lower end of the range", "it lies above the value")
+    _refuse(high < centre, high, "the upper end of the range", "it lies below the value")
+    return low, high
+
+
+def _read(argument: str, entry: Any, value: Any) -> np.ma.MaskedArray:
+    column, reference = read_column(argument, entry), read_column("value", value)
+    column = in_unit(column, reference.unit, "value")
+    try:
+        np.broadcast_shapes(column.shape, reference.shape)
+    except ValueError:
+        raise InputError(
+            f"{argument} has shape {column.shape}, but value has shape {reference.shape}"
+        ) from None
+    return np.ma.array(column.values, float, mask=False if column.mask is None else column.mask)
+
+
+def _refuse(bad: Any, values: Any, what: str, why: str) -> None:
+    bad = np.ma.filled(bad, False)
+    if bad.any():
+        row = int(np.flatnonzero(bad)[0])
+        shown = np.broadcast_to(values, bad.shape).flat[row]
+        raise InputError(f"{what} is {shown:g} at row {row}: {why}")
+
+
+def _apply(function: Any, *arrays: Any) -> np.ma.MaskedArray:
+    """Masked arithmetic would turn NaN into a mask, and so hide it from ``nan_policy``."""
+    result = function(*(np.ma.filled(array, 1.0) for array in arrays))
+    masks = np.broadcast_arrays(*map(np.ma.getmaskarray, arrays))
+    return np.ma.array(result, mask=np.any(masks, 0))
+
+
+def _log(numbers: Any) -> np.ma.MaskedArray:
+    return _apply(np.log10, numbers)
+
+
+def _plain(numbers: Any) -> Any:
+    return numbers if np.ma.is_masked(numbers) else np.asarray(numbers)[()]

@@ -1,0 +1,189 @@
+"""The replicates of a bootstrap, and what follows from them."""
+
+import warnings
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+
+from bootfit.core.status import Status
+from bootfit.engine.designs import Scheme
+from bootfit.engine.replicates import solve_replicates
+from bootfit.errors import FitWarning
+from bootfit.results import bootstrap_intervals, fit_intervals
+from bootfit.results.derived import Derived, OfParams, value_and_gradient
+from bootfit.results.intervals import Interval, check_method
+from bootfit.results.presentation import Presented, status_names
+from bootfit.runner.devices import double_precision
+from bootfit.runner.run import Run
+
+if TYPE_CHECKING:
+    from bootfit.results.fit import Fit
+
+#: With a larger share of failures, the rest are no longer a fair sample.
+TOLERABLE_FAILURES = 0.025
+
+
+class Bootstrap(Presented):
+    """Replicates keep their order on the last axis, with NaN samples where one failed.
+
+    Attributes
+    ----------
+    fit, params
+        The full-sample fit and its estimates, which remain the estimates.
+    samples
+        Each parameter's replicates, of shape (…, ``n``).
+    ok
+        Which replicates have an answer; statistics use only these.
+    """
+
+    def __init__(self, fit: "Fit", scheme: Scheme, replicates: Mapping[str, np.ndarray]) -> None:
+        self.fit, self._solved, self._scheme, self._replicates = (
+            fit,
+            fit._solved,
+            scheme,
+            replicates,
+        )
+        self.names, self.params, self.shape, self.groups = (
+            fit.names,
+            fit.params,
+            fit.shape,
+            fit.groups,
+        )
+        self.n, self.method, self.seed = len(replicates["status"]), scheme.method, scheme.seed
+        #: Shape (members, parameters, replicates).
+        self._samples = np.moveaxis(replicates["params"], 0, -1)
+        self._ok = replicates["status"].T == Status.OK
+        self.samples, self.ok = self._solved.named(self._samples), self._solved.shaped(self._ok)
+
+    @classmethod
+    def run(cls, fit: "Fit", scheme: Scheme, n: int, run: Run, dtype: Any) -> Self:
+        solved = fit._solved
+        job = solved.job if dtype is None else solved.job.in_precision(dtype)
+        plain = scheme.strata is None and scheme.clusters is None
+        verdicts = (
+            solved.remembered.setdefault(("rugged", scheme.method, scheme.indices is None), {})
+            if plain
+            else {}
+        )
+        boot = cls(fit, scheme, solve_replicates(job, solved.fits, scheme, n, run, verdicts))
+        if not boot.shape and boot.n_failed > TOLERABLE_FAILURES * n:
+            warnings.warn(" ".join(boot._failure_notes()), FitWarning, stacklevel=3)
+        return boot
+
+    @property
+    def status(self) -> np.ndarray:
+        """``"ok"``, or why that replicate failed."""
+        return self._solved.shaped(status_names(self._replicates["status"].T))
+
+    @property
+    def n_failed(self) -> Any:
+        return self._solved.shaped(self.n - self._ok.sum(1))
+
+    @property
+    def failures(self) -> dict[str, int]:
+        """How many replicates failed, by reason."""
+        counts = np.bincount(self._replicates["status"][~self._ok.T])
+        return {Status(code).name.lower(): int(n) for code, n in enumerate(counts) if n}
+
+    @property
+    def notes(self) -> list[str]:
+        return self.fit.notes + self._failure_notes()
+
+    def _failure_notes(self) -> list[str]:
+        return [
+            f"{count:,} of {self._ok.size:,} replicates failed and are left out: "
+            f"{Status[name.upper()].message.partition(';')[0]}."
+            for name, count in self.failures.items()
+        ]
+
+    @cached_property
+    def cov(self) -> np.ndarray:
+        return self._solved.shaped(_covariance(self._samples, self._ok))
+
+    @property
+    def stderr(self) -> dict[str, Any]:
+        variances = np.diagonal(self.cov, axis1=-2, axis2=-1).reshape(-1, len(self.names))
+        return self._solved.named(np.sqrt(variances))
+
+    def __getitem__(self, key: Any) -> Self:
+        """The bootstrap of one fit of a batch."""
+        member, codes = self.fit._member(key), self._solved.job.dataset.group_codes
+        rows = slice(None) if codes is None else codes == member
+        labels = {name: getattr(self._scheme, name) for name in ("strata", "clusters")}
+        scheme = replace(self._scheme, **{k: v[rows] for k, v in labels.items() if v is not None})
+        replicates = {name: a[:, member : member + 1] for name, a in self._replicates.items()}
+        return type(self)(self.fit[key], scheme, replicates)
+
+    def interval(self, level: float = 0.95, method: str | None = None) -> dict[str, Interval]:
+        """A ``(low, high)`` pair for each parameter, with its ``.method``.
+
+        The default is the ``"expanded"`` percentile interval and, for the scatter, the fit's
+        restricted profile. The others are ``"percentile"``, ``"basic"`` and ``"bca"``.
+        """
+        solved = self._solved
+        gradients = np.broadcast_to(np.eye(len(self.names)), solved.fits["cov"].shape)
+        ends = self._ends(self._samples, solved.fits["params"], gradients, level, method)
+        low, high = (solved.named(np.clip(end, *solved.bounds)) for end in ends)
+        found = {
+            name: Interval(
+                low[name], high[name], "fixed" if name in solved.fixed else method or "expanded"
+            )
+            for name in self.names
+        }
+        if method is None and solved.fits_scatter:
+            found |= fit_intervals.profile_intervals(solved, level, ["scatter"])
+            if self._scheme.clusters is not None:
+                # The profile takes the rows to be independent, so it can only widen this.
+                least, most = found["scatter"]
+                widest = np.fmin(least, low["scatter"]), np.fmax(most, high["scatter"])
+                found["scatter"] = Interval(*widest, "restricted profile or expanded, the wider")
+        return found
+
+    def derive(self, function: OfParams, level: float = 0.95, method: str | None = None) -> Derived:
+        """``function(params)`` in every replicate, with its error and interval.
+
+        The function gets arrays. Only ``method="bca"`` needs it written with ``jax.numpy``.
+        """
+        solved = self._solved
+        with double_precision():
+            value = np.reshape(np.asarray(function(dict(self.params)), float), (-1, 1))
+            samples = np.asarray(function(dict(self.samples)), float).reshape(-1, 1, self.n)
+        samples = np.where(self._ok[:, None], samples, np.nan)
+        gradient = value_and_gradient(solved, function)[1][:, None] if method == "bca" else None
+        low, high = (
+            solved.shaped(e[:, 0]) for e in self._ends(samples, value, gradient, level, method)
+        )
+        error = np.sqrt(_covariance(samples, np.isfinite(samples[:, 0]))[:, 0, 0])
+        return Derived(
+            solved.shaped(value[:, 0]),
+            solved.shaped(error),
+            Interval(low, high, method or "expanded"),
+            solved.shaped(samples[:, 0]),
+        )
+
+    def _ends(
+        self,
+        samples: np.ndarray,
+        estimates: np.ndarray,
+        gradients: Any,
+        level: float,
+        method: str | None,
+    ) -> Any:
+        check_method(method, bootstrap_intervals.METHODS)
+        return bootstrap_intervals.ends(
+            self._solved, self._scheme, samples, estimates, gradients, level, method or "expanded"
+        )
+
+
+def _covariance(samples: np.ndarray, ok: np.ndarray) -> np.ndarray:
+    count = ok.sum(1)[:, None, None].astype(float)
+    count[count < 2] = np.nan
+    # Measuring from one replicate leaves a fixed parameter with a variance of exactly 0.
+    offsets = samples - np.take_along_axis(samples, ok.argmax(1)[:, None, None], 2)
+    np.copyto(offsets, 0, where=~ok[:, None])
+    offsets -= offsets.sum(2, keepdims=True) / count
+    offsets *= ok[:, None]
+    return offsets @ np.swapaxes(offsets, 1, 2) / (count - 1)

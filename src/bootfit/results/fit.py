@@ -1,0 +1,279 @@
+"""The result of a fit, or of a batch of fits."""
+
+from functools import cached_property
+from os import PathLike
+from typing import Any, Self
+
+import jax
+import numpy as np
+from numpy.typing import ArrayLike
+
+from bootfit.core.data import Data
+from bootfit.core.status import Flag, Status
+from bootfit.engine.designs import Scheme
+from bootfit.engine.job import select
+from bootfit.errors import FitError, InputError
+from bootfit.results import fit_intervals, predictions
+from bootfit.results.bootstrap import Bootstrap
+from bootfit.results.derived import Derived, OfParams, value_and_gradient
+from bootfit.results.intervals import Interval
+from bootfit.results.presentation import Presented, status_names
+from bootfit.results.solved import Solved
+from bootfit.runner.devices import Devices, Placement
+from bootfit.runner.run import Run
+
+_INPUT_STATUSES = (
+    Status.BAD_INPUT,
+    Status.TOO_FEW_POINTS,
+    Status.X_CONSTANT,
+    Status.RANK_DEFICIENT,
+)
+
+
+class Fit(Presented):
+    """Every attribute carries the batch's ``shape``; a single fit has scalars.
+
+    Attributes
+    ----------
+    names
+        The parameters, in the order of ``cov``.
+    params, stderr
+        Estimates and Hessian errors by name.
+    cov
+        Their covariance, of shape (…, P, P).
+    deviance
+        −2 log L less constants; for least squares, χ² or the sum of squared residuals.
+    ok
+        Whether there is an answer. Where there is none, the numbers are NaN.
+    n, dof
+        The rows used, and their total weight less the mean's free parameters.
+    left_out
+        How many points were not used, by reason.
+    groups
+        The labels of the fits, with ``by=``.
+    """
+
+    def __init__(self, solved: Solved) -> None:
+        self._solved = solved
+        job, fits = solved.job, solved.fits
+        self.names, self.fixed, self.shape = job.names, solved.fixed, job.dataset.shape
+        self.params, self.stderr = solved.named(fits["params"].copy()), solved.named(solved.stderr)
+        self.cov, self.deviance, self.dof = (
+            solved.shaped(_read_only(fits[name])) for name in ("cov", "deviance", "dof")
+        )
+        self.ok = solved.shaped(solved.ok) if self.shape else bool(solved.ok[0])
+        counts = job.dataset.census.counts
+        self.n = solved.shaped(_read_only(counts)) if self.shape else int(counts[0])
+        self.left_out, self.groups = dict(job.dataset.census.left_out), job.dataset.groups
+
+    def raise_for_status(self) -> Self:
+        """Raise if this is a single fit with no answer."""
+        if self.shape or self.ok:
+            return self
+        status = Status(int(self._solved.fits["status"][0]))
+        message = f"{status.name.lower()}: {status.message}"
+        if status in _INPUT_STATUSES:
+            raise InputError(f"{message} ({self.n} rows in use)")
+        raise FitError(message, status.name.lower())
+
+    @cached_property
+    def status(self) -> Any:
+        """``"ok"``, the chief flag of a sound fit, or the reason why it failed."""
+        fits = self._solved.fits
+        names = status_names(fits["status"], fits["flags"])
+        return self._solved.shaped(names) if self.shape else str(names[0])
+
+    @property
+    def flags(self) -> dict[str, Any]:
+        """For each remark that applies to any fit here, the fits that it applies to."""
+        raised = {str(flag.name).lower(): self._solved.flagged(flag) for flag in Flag}
+        return {name: self._solved.shaped(where) for name, where in raised.items() if where.any()}
+
+    @property
+    def notes(self) -> list[str]:
+        """In plain words, anything that a reader of these numbers should know."""
+        solved, notes = self._solved, []
+        codes, counts = np.unique(solved.fits["status"][~solved.ok], return_counts=True)
+        for code, count in zip(codes.tolist(), counts, strict=True):
+            notes.append(f"{count:,} of {len(solved.ok):,} fits failed: {Status(code).message}.")
+        for flag in Flag:
+            if count := solved.flagged(flag).sum():
+                notes.append(
+                    f"{count:,} of {len(solved.ok):,} fits: " * bool(self.shape) + flag.message
+                )
+        if self.left_out:
+            reasons = ", ".join(f"{count:,} {reason}" for reason, count in self.left_out.items())
+            notes.append(f"Points left out: {reasons}.")
+        return notes
+
+    @property
+    def model(self) -> Any:
+        """The model, whose pivot, origin, start and fixed values have the batch's shape."""
+        job = self._solved.job
+        return type(job.model)(**vars(job.model) | jax.tree.map(self._solved.shaped, job.settings))
+
+    @property
+    def data(self) -> Data:
+        """The rows that a single fit used, as arrays."""
+        self._require_single("data")
+        return select(self._solved.job.dataset.take(np.zeros(1, int)), np.s_[0, : self.n])
+
+    @property
+    def labels(self) -> dict[str, str]:
+        """For each variable and for y, its column name or argument name, and its unit."""
+        columns = self._solved.job.dataset.columns
+        shown = [*predictions.variables(self._solved, columns.x), *jax.tree.leaves(columns.y)]
+        return {c.argument: (c.name or c.argument) + f" [{c.unit}]" * bool(c.unit) for c in shown}
+
+    def __getitem__(self, key: Any) -> Self:
+        """One fit of a batch: by its label with ``by=``, otherwise by its index."""
+        member = self._member(key)
+        fits = select(dict(self._solved.fits), np.s_[member : member + 1])
+        return type(self)(Solved(self._solved.job.member(member), fits))
+
+    def _member(self, key: Any) -> int:
+        members = np.arange(len(self._solved.ok)).reshape(self.shape)
+        found = members[key] if self.groups is None else members[self.groups == key].squeeze()
+        if not self.shape or found.ndim:
+            raise IndexError(f"{key!r} does not name one fit of a batch")
+        return int(found)
+
+    # Uncertainty
+
+    def interval(self, level: float = 0.95, method: str | None = None) -> dict[str, Interval]:
+        """A ``(low, high)`` pair for each parameter, with its ``.method``.
+
+        The default is the profile likelihood, corrected for small samples. ``"hessian"`` and
+        ``"sandwich"`` give symmetric intervals at almost no cost.
+        """
+        return fit_intervals.intervals(self._solved, level, method)
+
+    def profile(
+        self, name: str, values: ArrayLike | None = None, level: float = 0.95
+    ) -> fit_intervals.Profile:
+        """The profile likelihood at ``values``, by default a range around the interval."""
+        return fit_intervals.profile(self._solved, name, values, level)
+
+    def sandwich(self, clusters: Any = None) -> np.ndarray:
+        """The covariance from the rows' own gradients, which does not trust the model's errors."""
+        return self._solved.shaped(fit_intervals.sandwich(self._solved, clusters))
+
+    def derive(self, function: OfParams, level: float = 0.95) -> Derived:
+        """``function(params)``, written with ``jax.numpy``, with its error to first order."""
+        solved = self._solved
+        value, gradient = value_and_gradient(solved, function)
+        variance = np.einsum("mi,mij,mj->m", gradient, solved.fits["cov"], gradient)
+        error = np.sqrt(np.maximum(variance, 0))
+        reach = solved.standard_errors_at(level) * error
+        ends = Interval(solved.shaped(value - reach), solved.shaped(value + reach), "delta")
+        return Derived(solved.shaped(value), solved.shaped(error), ends)
+
+    def bootstrap(
+        self,
+        n: int | None = None,
+        seed: int = 0,
+        *,
+        method: str = "pairs",
+        strata: Any = None,
+        clusters: Any = None,
+        indices: ArrayLike | None = None,
+        checkpoint: str | PathLike[str] | None = None,
+        devices: Devices = None,
+        dtype: Any = None,
+        progress: bool | None = None,
+    ) -> Bootstrap:
+        """Refit ``n`` resamples (1,000 by default). Replicate i depends only on ``seed`` and i.
+
+        Parameters
+        ----------
+        method
+            ``"pairs"`` resamples rows. ``"residual"``, ``"wild"`` and ``"parametric"`` keep each
+            point's place along the fit and redraw its residual.
+        strata, clusters
+            A label for each point, or a column name: resample within strata, or whole clusters.
+        indices
+            Your own resamples, of shape (n, ``fit.n``).
+        checkpoint, devices, dtype, progress
+            As for the fit functions; ``devices`` and ``dtype`` default to the fit's.
+        """
+        job = self._solved.job
+        scheme = Scheme.checked(job.dataset, method, seed, strata, clusters, indices)
+        if scheme.indices is not None and n not in (None, len(scheme.indices)):
+            raise InputError(f"n is {n}, but indices holds {len(scheme.indices)} resamples")
+        n = len(scheme.indices) if scheme.indices is not None else 1000 if n is None else n
+        placement = job.placement if devices is None else Placement.choose(devices)
+        return Bootstrap.run(self, scheme, n, Run(placement, checkpoint, progress), dtype)
+
+    # The fitted mean
+
+    def predict(self, *x: Any) -> np.ndarray:
+        """The fitted mean at ``x``: an array for each variable, or a dict or table of them."""
+        return self._solved.shaped(self._predict(x)[0])
+
+    def predict_stderr(self, *x: Any) -> np.ndarray:
+        """The standard error of ``predict``, from the full covariance."""
+        return self._solved.shaped(np.sqrt(self._predict(x)[1]))
+
+    def band(
+        self, *x: Any, level: float = 0.95, kind: str = "confidence", yerr: ArrayLike = 0.0
+    ) -> Interval:
+        """``(low, high)`` around ``predict``, point by point.
+
+        A ``"confidence"`` band holds the true mean. A ``"prediction"`` band holds a new point,
+        with the fitted scatter or noise and any measurement error ``yerr``.
+        """
+        solved = self._solved
+        if len(x) == 2 and np.ndim(x[1]) == 0 and len(self.labels) == 2:
+            x, level = x[:1], x[1]
+        if kind not in ("confidence", "prediction"):
+            raise InputError(f'kind must be "confidence" or "prediction"; got {kind!r}')
+        mean, variance = self._predict(x)
+        each = np.s_[:, *[None] * (mean.ndim - 1)]
+        reach = solved.standard_errors_at(level)[each]
+        if kind == "prediction":
+            variance = variance + self._new_point_variance(level)[each] + np.square(yerr)
+        ends = (solved.shaped(mean + side * reach * np.sqrt(variance)) for side in (-1, 1))
+        return Interval(*ends, f"{kind} band")  # type: ignore[call-arg]
+
+    @cached_property
+    def residuals(self) -> np.ndarray:
+        """Observed minus fitted, in the shape of the input; NaN where a point was left out."""
+        return predictions.residuals(self._solved)
+
+    @property
+    def aic(self) -> Any:
+        """Akaike's criterion, to compare fits of the same data and likelihood: lower is better."""
+        return self._criterion(lambda n: 2)
+
+    @property
+    def bic(self) -> Any:
+        """The Bayesian criterion, which favours fewer parameters than ``aic`` does."""
+        return self._criterion(np.log)
+
+    def _criterion(self, penalty: Any) -> Any:
+        solved = self._solved
+        n, deviance = solved.fits["dof"] + solved.n_mean, solved.fits["deviance"]
+        if solved.estimates_noise:
+            with np.errstate(divide="ignore"):
+                deviance = n * np.log(deviance / n)
+        count = len(self.names) - len(self.fixed) + solved.estimates_noise
+        return solved.shaped(deviance + count * penalty(n))
+
+    def _new_point_variance(self, level: float) -> np.ndarray:
+        solved = self._solved
+        if not solved.has_scatter:
+            return solved.fits["dispersion"] * solved.estimates_noise
+        return solved.fits["params"][:, -1] ** 2
+
+    def _predict(self, x: tuple[Any, ...]) -> tuple[np.ndarray, np.ndarray]:
+        return predictions.predict(self._solved, predictions.read_points(self._solved, x))
+
+    def _require_single(self, what: str) -> None:
+        if self.shape:
+            raise InputError(f"{what} needs a single fit; pick one of the batch, as in fit[key]")
+
+
+def _read_only(array: np.ndarray) -> np.ndarray:
+    view = array.view()
+    view.flags.writeable = False
+    return view

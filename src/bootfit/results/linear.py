@@ -1,0 +1,59 @@
+"""What a line or plane has beyond any fit."""
+
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+from bootfit.errors import InputError
+from bootfit.models.densities import STUDENT_DOF, outlier_weight
+from bootfit.results import fit_intervals, predictions
+from bootfit.results.fit import Fit
+from bootfit.results.intervals import normal_quantile, tail_probability
+
+
+class LinearFit(Fit):
+    """``params["scatter"]`` is the maximum-likelihood scatter along y."""
+
+    @property
+    def likelihood(self) -> str:
+        return self._solved.job.model.likelihood
+
+    @property
+    def scatter_corrected(self) -> Any:
+        """The scatter that maximises the restricted likelihood, with less small-sample bias."""
+        if not self._solved.fits_scatter:
+            return self.params["scatter"]
+        return self._solved.shaped(fit_intervals.restricted_minimum(self._solved)[0].copy())
+
+    @property
+    def scatter_perpendicular(self) -> Any:
+        """The scatter at right angles to the line or plane, in the data's units."""
+        params = self._solved.fits["params"]
+        return self._solved.shaped(params[:, -1] / np.sqrt(1 + np.sum(params[:, 1:-1] ** 2, 1)))
+
+    @property
+    def mswd(self) -> Any:
+        """York's mean square weighted deviation: χ² for each degree of freedom."""
+        if self.likelihood != "york":
+            raise InputError(
+                'mswd belongs to likelihood="york"; the others fit the scatter instead'
+            )
+        return self.deviance / self.dof
+
+    @property
+    def outlier_weights(self) -> np.ndarray:
+        """Each point's weight in a robust fit, from 1 on the line down to 0 far from it.
+
+        It is NaN for limits and points left out, and 1 for the rest if the fit is not robust.
+        """
+        job = self._solved.job
+        squared = predictions.squared_residuals(self._solved)
+        return np.asarray(outlier_weight(squared * job.model.robust))  # type: ignore[arg-type]
+
+    def _new_point_variance(self, level: float) -> np.ndarray:
+        variance = super()._new_point_variance(level)
+        if self._solved.job.model.robust:
+            tail = special.stdtrit(STUDENT_DOF, tail_probability(level))
+            return variance * (tail / normal_quantile(level)) ** 2
+        return variance

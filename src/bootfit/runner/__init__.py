@@ -1,0 +1,1 @@
+"""Running programs in chunks: on threads, devices and hosts, with checkpoints."""

@@ -1,0 +1,158 @@
+"""Where programs run, in what precision, and how large a chunk suits the hardware."""
+
+import os
+import threading
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cache, partial
+from typing import Any
+
+import jax
+import numpy as np
+from jax.sharding import Mesh, NamedSharding, PartitionSpec, SingleDeviceSharding
+
+from bootfit.errors import InputError
+
+#: Rows × lanes in one chunk on a CPU, which keeps a chunk in the second-level cache.
+CPU_POINTS = 2**16
+#: A generous count of the bytes that one row of one lane needs while a chunk is solved.
+BYTES_PER_POINT = 256
+MOST_ACCELERATOR_POINTS = 2**26
+
+# Lets the compiler reorder sums, without which it will not vectorise them. NaN, infinity,
+# division and the elementary functions keep their IEEE meaning.
+CPU_OPTIONS = {
+    "xla_cpu_enable_fast_math": True,
+    "xla_cpu_fast_math_honor_nans": True,
+    "xla_cpu_fast_math_honor_infs": True,
+    "xla_cpu_fast_math_honor_division": True,
+    "xla_cpu_fast_math_honor_functions": True,
+}
+
+Devices = int | str | Sequence[Any] | None
+
+
+@contextmanager
+def double_precision() -> Iterator[None]:
+    """The settings that our programs assume, for this thread only."""
+    with (
+        jax.enable_x64(True),
+        jax.default_matmul_precision("highest"),
+        jax.numpy_rank_promotion("allow"),
+        jax.numpy_dtype_promotion("standard"),
+        jax.debug_nans(False),
+    ):
+        yield
+
+
+@dataclass(frozen=True)
+class Placement:
+    """This process's devices for a job, and whether other hosts share the job."""
+
+    devices: tuple[Any, ...]
+    across_hosts: bool = False
+
+    @classmethod
+    def choose(cls, devices: Devices = None) -> "Placement":
+        """From a count, a platform name, a list of devices, or None for all on every host."""
+        if devices is None or isinstance(devices, str):
+            try:
+                return cls(tuple(jax.local_devices(backend=devices)), jax.process_count() > 1)
+            except RuntimeError as error:
+                raise InputError(f"devices={devices!r} is not available: {error}") from None
+        local = jax.local_devices()
+        if isinstance(devices, int | np.integer):
+            if not 1 <= devices <= len(local):
+                raise InputError(f"devices={devices}, but {len(local)} can be used here")
+            return cls(tuple(local[:devices]))
+        listed = [devices] if isinstance(devices, jax.Device) else list(devices)
+        mine = [d for d in listed if getattr(d, "process_index", None) == jax.process_index()]
+        if not mine:
+            raise InputError("devices must include one of this process's jax.local_devices()")
+        return cls(tuple(mine), len(mine) < len(listed))
+
+    @property
+    def on_cpu(self) -> bool:
+        return self.devices[0].platform == "cpu"
+
+    @property
+    def threads(self) -> int:
+        """A CPU needs a thread for each core; three keep an accelerator's queue from emptying."""
+        if not self.on_cpu:
+            return 3
+        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+        return cores or 1
+
+    def lanes(self, size: int, share: float = 1.0) -> int:
+        """How many data sets of ``size`` rows fill a ``share`` of a chunk on every device."""
+        points = CPU_POINTS
+        if not self.on_cpu:
+            memory = (self.devices[0].memory_stats() or {}).get("bytes_limit", 2**32)
+            points = min(memory // (BYTES_PER_POINT * self.threads), MOST_ACCELERATOR_POINTS)
+        return max(int(points * share) // size, 1) * len(self.devices)
+
+    def for_lanes(self, lanes: int) -> "Placement":
+        return self if lanes % len(self.devices) == 0 else Placement(self.devices[:1])
+
+    def keep(self, shared: Any) -> Any:
+        """Copy to every device, once, what many launches will share."""
+        return jax.device_put(shared, _shardings(self.devices)[0])
+
+    def launch(self, function: Callable[..., Any], shared: Any, lanes: Any, **static: Any) -> Any:
+        """``function(shared, lanes, **static)``, with the lanes divided among the devices."""
+        shapes = tuple(np.shape(leaf) for leaf in jax.tree.leaves(lanes))
+        devices = self.for_lanes(shapes[0][0]).devices
+        program = compiled(function, devices, tuple(static.items()))
+        # Only dispatch is serialised, so that two threads do not compile the same program.
+        with _first_call[program, shapes] as first:
+            if first:
+                return program(shared, lanes)
+        return program(shared, lanes)
+
+
+@cache
+def compiled(function: Callable[..., Any], devices: tuple[Any, ...], static: Any = ()) -> Any:
+    body = partial(function, **dict(static))
+    shared, divided = _shardings(devices)
+    if len(devices) > 1:
+        # With check_vma, lanes that start from one shared value are pooled across devices.
+        specs = (shared.spec, divided.spec)
+        body = jax.shard_map(  # type: ignore[assignment]
+            body, mesh=shared.mesh, in_specs=specs, out_specs=divided.spec, check_vma=False
+        )
+    options = CPU_OPTIONS if devices[0].platform == "cpu" else None
+    return jax.jit(
+        body, in_shardings=(shared, divided), out_shardings=divided, compiler_options=options
+    )
+
+
+def to_host(tree: Any) -> Any:
+    return jax.tree.map(np.asarray, tree)
+
+
+@cache
+def _shardings(devices: tuple[Any, ...]) -> tuple[Any, Any]:
+    if len(devices) == 1:
+        return (SingleDeviceSharding(devices[0]),) * 2
+    mesh = Mesh(np.array(devices), ("devices",))
+    return NamedSharding(mesh, PartitionSpec()), NamedSharding(mesh, PartitionSpec("devices"))
+
+
+class _FirstCall:
+    """Holds other threads back until the first one through has finished."""
+
+    def __init__(self) -> None:
+        self._lock, self._made = threading.Lock(), False
+
+    def __enter__(self) -> bool:
+        self._lock.acquire()
+        return not self._made
+
+    def __exit__(self, *_: object) -> None:
+        self._made = True
+        self._lock.release()
+
+
+_first_call: defaultdict[Any, _FirstCall] = defaultdict(_FirstCall)
