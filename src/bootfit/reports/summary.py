@@ -1,0 +1,208 @@
+"""What a report says about a result, before any choice of format."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from bootfit.errors import InputError
+from bootfit.reports.rounding import Precision, beside
+from bootfit.results import fit_intervals
+from bootfit.results.bootstrap import Bootstrap
+from bootfit.results.intervals import Interval
+from bootfit.results.linear import LinearFit
+from bootfit.results.peaks import Peak
+from bootfit.results.polynomial import PolynomialFit
+
+
+class Estimate(NamedTuple):
+    """One quantity of one fit. Without an interval, its ends are NaN and its method is empty."""
+
+    name: str
+    value: float
+    stderr: float
+    low: float = np.nan
+    high: float = np.nan
+    method: str = ""
+    fixed: bool = False
+
+    @property
+    def precision(self) -> Precision:
+        # Where the interval is far narrower than the error, its ends must still differ.
+        return Precision.of(self.value, (self.stderr, self.high - self.low))
+
+    @property
+    def at_zero(self) -> bool:
+        """Whether this is a scatter on its bound, of which only an upper limit is known."""
+        return self.name == "scatter" and self.value == 0 and self.stderr != 0 and not self.fixed
+
+
+class LocalEquation(NamedTuple):
+    """A polynomial in u = (x − centre) / scale and v, with enough digits to reproduce it."""
+
+    #: Each coefficient, with its powers of u and v.
+    terms: list[tuple[str, tuple[int, ...]]]
+    #: For each axis: its letter, its label, minus its centre, and its scale.
+    axes: list[tuple[str, str, str, str]]
+
+
+@dataclass(frozen=True)
+class Summary:
+    """Each part is computed when a format first asks for it."""
+
+    result: Any
+    #: None leaves out the intervals, and whatever else needs a profile.
+    level: float | None
+    method: str | None = None
+    peak: Peak | None = None
+
+    @property
+    def boot(self) -> Bootstrap | None:
+        return self.result if isinstance(self.result, Bootstrap) else None
+
+    @property
+    def fit(self) -> Any:
+        return self.result.fit if self.boot else self.result
+
+    @cached_property
+    def model(self) -> Any:
+        return self.fit.model
+
+    @property
+    def kind(self) -> str:
+        """``line``, ``plane``, ``polynomial``, ``surface``, ``curve`` or ``likelihood``."""
+        return type(self.model).__name__.lower()
+
+    @cached_property
+    def stderr(self) -> dict[str, Any]:
+        return self.result.stderr
+
+    @cached_property
+    def intervals(self) -> dict[str, Interval]:
+        if self.level is None:
+            return {}
+        source = self.fit if self.method in fit_intervals.METHODS else self.result
+        try:
+            return source.interval(self.level, self.method)
+        except InputError:
+            if self.method is not None:
+                raise
+            # A user's model that was loaded without its function cannot be profiled.
+            return source.interval(self.level, "expanded" if self.boot else "hessian")
+
+    @property
+    def response(self) -> str:
+        return self.fit.labels["z" if self.kind == "surface" else "y"]
+
+    @property
+    def predictors(self) -> list[tuple[str, str, Any]]:
+        """For a line or plane: each slope's name, its variable's label, and its pivot."""
+        if self.kind == "line":
+            return [("slope", self.fit.labels["x"], self.model.pivot)]
+        return [(name, name, self.model.pivot[name]) for name in self.model.predictors]
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """The choices that give the parameters their meaning."""
+        if isinstance(self.fit, PolynomialFit):
+            return {"degree": self.model.degree, "origin": self.model.origin}
+        if not isinstance(self.fit, LinearFit):
+            return {}
+        chosen = {name: getattr(self.model, name) for name in ("likelihood", "robust", "pivot")}
+        return chosen | {"scatter_direction": "y"}
+
+    @cached_property
+    def statistics(self) -> dict[str, Any]:
+        """Numbers beyond the parameters, each with the batch's shape."""
+        fit = self.fit
+        if isinstance(fit, PolynomialFit):
+            return {"noise": fit.noise}
+        if not isinstance(fit, LinearFit):
+            return {}
+        if fit.likelihood == "york":
+            return {"mswd": fit.mswd}
+        found = {"scatter_perpendicular": fit.scatter_perpendicular}
+        if "scatter" not in fit.fixed and self.level is not None:
+            found["scatter_corrected"] = fit.scatter_corrected
+        return found
+
+    def estimates(self, index: tuple[int, ...] = ()) -> list[Estimate]:
+        """The parameters of one fit, then the coordinates of its peak."""
+        found = []
+        for name in self.fit.names:
+            value, error = float(self.fit.params[name][index]), float(self.stderr[name][index])
+            estimate = Estimate(name, value, error, fixed=name in self.fit.fixed)
+            if ends := self.intervals.get(name):
+                low, high = (float(np.asarray(end)[index]) for end in ends)
+                estimate = estimate._replace(low=low, high=high, method=ends.method)
+            found.append(estimate)
+        if self.peak:
+            found += [
+                Estimate(f"peak {axis}", float(at[index]), float(self.peak.stderr[axis][index]))
+                for axis, at in self.peak.position.items()
+            ]
+        return found
+
+    @property
+    def identities(self) -> Mapping[str, np.ndarray]:
+        """Flat columns that tell the fits of a batch apart."""
+        shape = self.fit.shape
+        if self.fit.groups is not None:
+            return {"group": self.fit.groups}
+        names = ["index"] if len(shape) == 1 else [f"index_{k}" for k in range(len(shape))]
+        return {name: at.ravel() for name, at in zip(names, np.indices(shape), strict=True)}
+
+    @property
+    def local_equation(self) -> LocalEquation | None:
+        if self.fit.shape or not isinstance(self.fit, PolynomialFit) or not self.fit.ok:
+            return None
+        centre, scale, coefficients = self.fit.local
+        values = list(coefficients.values())
+        relief = max(map(abs, values[1:]), default=0.0)
+        axes = zip("uv", self.model.axes, centre, scale, strict=False)
+        return LocalEquation(
+            [(beside(c, relief), p) for c, p in zip(values, self.model.powers, strict=True)],
+            [(u, self.fit.labels[x], beside(-c, s), beside(s, s)) for u, x, c, s in axes],
+        )
+
+    @property
+    def title(self) -> str:
+        fit, parts = self.fit, [f"{self.kind.capitalize()} fit"]
+        if isinstance(fit, LinearFit):
+            parts += [f"{fit.likelihood} likelihood", *["robust"] * self.model.robust]
+        elif isinstance(fit, PolynomialFit):
+            parts += [f"degree {self.model.degree}", "least squares"]
+        parts.append(f"{np.size(fit.n):,} data sets" if fit.shape else f"{fit.n:,} points")
+        return ", ".join(parts)
+
+    @property
+    def error_source(self) -> str:
+        if boot := self.boot:
+            return f"{boot.n:,} bootstrap replicates ({boot.method}, seed {boot.seed})"
+        return "York's covariance" if "mswd" in self.statistics else "the Hessian"
+
+    @property
+    def interval_methods(self) -> str:
+        """Such as ``profile; scatter: restricted profile``."""
+        methods = {n: i.method for n, i in self.intervals.items() if i.method != "fixed"}
+        usual = next(iter(methods.values()), "fixed")
+        return "; ".join([usual, *(f"{n}: {m}" for n, m in methods.items() if m != usual)])
+
+    @property
+    def percent(self) -> str:
+        return f"{100 * (self.level or 0):.6g}%"
+
+
+def signed(number: str) -> str:
+    """A number as a further term of a sum."""
+    return f" - {number[1:]}" if number.startswith("-") else f" + {number}"
+
+
+def shifted(label: str, offset: str) -> str:
+    return label if offset == "0" else f"({label}{signed(offset)})"
+
+
+def negated(pivot: Any) -> str:
+    return f"{-float(pivot):z}".removesuffix(".0")
