@@ -1,0 +1,89 @@
+"""Measurements as markers with errors and limit arrows, or as a density when they are many."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from matplotlib.collections import PolyCollection
+from matplotlib.colors import LogNorm
+from matplotlib.path import Path
+
+from bootfit.errors import InputError
+from bootfit.plots.canvas import ACCENT, DENSITY, INK, thinned
+
+MOST_WITH_ERRORS = 1000
+MOST_MARKERS = 10_000
+MOST_ARROWS = 300
+
+#: A marker whose origin is the bar at the limit, with an arrow below it.
+_ARROW = Path(
+    [(-0.25, 0), (0.25, 0), (0, 0), (0, -1), (-0.22, -0.65), (0, -1), (0.22, -0.65)],
+    [Path.MOVETO, Path.LINETO] * 2 + [Path.MOVETO, Path.LINETO, Path.LINETO],
+)
+
+
+class Points(NamedTuple):
+    """Arrays of one length. An error that was not given is 0."""
+
+    x: np.ndarray
+    y: np.ndarray
+    xerr: np.ndarray
+    yerr: np.ndarray
+    rho: np.ndarray
+    #: 1 for an upper limit, −1 for a lower limit and 0 for a measurement.
+    limit: np.ndarray
+
+    def take(self, rows: np.ndarray) -> "Points":
+        return Points(*(column[rows] for column in self))
+
+
+def draw_points(ax: Any, points: Points, errors: str | None = "auto") -> None:
+    if errors not in ("auto", "bars", "ellipses", None):
+        raise InputError(f'errors must be "auto", "bars", "ellipses" or None; got {errors!r}')
+    measured = points.take(points.limit == 0)
+    count = len(measured.x)
+    if errors == "auto":
+        errors = None if count > MOST_WITH_ERRORS else "ellipses" if points.rho.any() else "bars"
+    if count > MOST_MARKERS:
+        draw_density(ax, measured.x, measured.y)
+    else:
+        if errors:
+            (_draw_bars if errors == "bars" else _draw_ellipses)(ax, measured)
+        size, many = np.clip(30 / max(count, 1) ** 0.42, 1.5, 4.5), count > MOST_WITH_ERRORS
+        style = {"ms": size, "mew": 0, "alpha": 0.45 if many else 0.9, "rasterized": many}
+        ax.plot(measured.x, measured.y, "o", color=INK, zorder=2.2, **style)
+    for sign, name in ((1, "upper limit"), (-1, "lower limit")):
+        if len(rows := np.flatnonzero(points.limit == sign)):
+            shown = points.take(rows[thinned(len(rows), MOST_ARROWS)])
+            name += f" ({MOST_ARROWS} of {len(rows):,})" * (len(rows) > MOST_ARROWS)
+            arrow = Path(np.multiply(_ARROW.vertices, (1, sign)), _ARROW.codes)
+            style = {"ls": "", "ms": 18, "mew": 0.8, "mfc": "none", "zorder": 2.3}
+            ax.plot(shown.x, shown.y, marker=arrow, color=ACCENT, label=name, **style)
+
+
+def draw_density(ax: Any, x: np.ndarray, y: np.ndarray, span: Any = None, bins: int = 150) -> None:
+    """Counts in cells on a log scale, so that a lone outlier stays visible."""
+    counts, x_edges, y_edges = np.histogram2d(x, y, bins, span)
+    shade = {"cmap": DENSITY, "norm": LogNorm(0.5, max(counts.max(), 2)), "rasterized": True}
+    mesh = ax.pcolormesh(x_edges, y_edges, np.ma.masked_equal(counts.T, 0), zorder=0.5, **shade)
+    mesh.sticky_edges.x.clear()
+    mesh.sticky_edges.y.clear()
+
+
+def ellipse(x: Any, y: Any, xerr: Any, yerr: Any, rho: Any) -> np.ndarray:
+    """Outlines at a Mahalanobis distance of 1, of shape (…, vertices, 2)."""
+    angle = np.linspace(0, 2 * np.pi, 97)
+    x, y, xerr, yerr, rho = (np.asarray(v)[..., None] for v in (x, y, xerr, yerr, rho))
+    lag = np.arccos(np.clip(rho, -1, 1))
+    return np.stack([x + xerr * np.cos(angle), y + yerr * np.cos(angle - lag)], -1)
+
+
+def _draw_bars(ax: Any, points: Points) -> None:
+    xerr, yerr = (error if error.any() else None for error in (points.xerr, points.yerr))
+    if xerr is not None or yerr is not None:
+        ax.errorbar(points.x, points.y, yerr, xerr, "none", "0.55", elinewidth=0.6, zorder=2)
+
+
+def _draw_ellipses(ax: Any, points: Points) -> None:
+    outlines: Any = ellipse(*points[:5])
+    style: dict[str, Any] = {"facecolor": (0, 0, 0, 0.05), "edgecolor": "0.5", "linewidth": 0.5}
+    ax.add_collection(PolyCollection(outlines, zorder=2, **style))

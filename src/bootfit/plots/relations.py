@@ -1,0 +1,143 @@
+"""A fitted line, curve or plane among its data, and its residuals."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+import numpy as np
+
+from bootfit import models
+from bootfit.errors import InputError
+from bootfit.plots.canvas import FIT, LEGEND, axes_for, label, single_fit
+from bootfit.plots.points import Points, draw_points
+
+
+def curve(
+    result: Any,
+    ax: Any = None,
+    *,
+    level: float = 0.95,
+    errors: str | None = "auto",
+    scatter: bool = True,
+    legend: bool = True,
+    color: Any = FIT,
+) -> Any:
+    """The data with a fit of one variable, its confidence band and its ±1σ scatter band.
+
+    ``errors`` is ``"bars"``, ``"ellipses"`` or None. By default correlated errors are ellipses,
+    and the errors of over 1,000 points are left out. Both show 1σ.
+    """
+    fit = single_fit(result)
+    variables = _variables(fit)
+    if len(variables) != 1:
+        raise InputError("this fit has several variables; use observed_vs_predicted")
+    ax, (x,) = axes_for(ax), variables
+    draw_points(ax, _points(fit, x, fit.data.y), errors)
+    # A user's function may not be defined beyond the data, and a polynomial runs away there.
+    margin = 0.04 * np.ptp(x) * isinstance(fit.model, models.Plane)
+    grid = np.linspace(x.min() - margin, x.max() + margin, 256)
+    mean = fit.predict(grid)
+    ax.plot(grid, mean, color=color, lw=1.6, zorder=3, label="fit")
+    name = f"{100 * level:.6g}% confidence"
+    band = fit.band(grid, level=level)
+    ax.fill_between(grid, *band, color=color, alpha=0.28, lw=0, zorder=1.5, label=name)
+    if scatter:
+        _draw_scatter(ax, fit, grid, mean, color)
+    label(ax, x=next(iter(fit.labels.values())), y=_response(fit))
+    if legend:
+        ax.legend(loc=_emptiest_corner(ax, x, fit.data.y), **LEGEND)
+    return ax
+
+
+def observed_vs_predicted(
+    result: Any, ax: Any = None, *, errors: str | None = "auto", legend: bool = True
+) -> Any:
+    """A fit of several variables seen edge on. A plane's x errors are projected on its axis."""
+    fit = single_fit(result)
+    predicted = predicted_at_data(fit)
+    ax = axes_for(ax, (4.6, 4.4))
+    points = _points(fit, predicted, fit.data.y, projected=True)
+    draw_points(ax, points, errors)
+    ends = np.array([predicted.min(), predicted.max()]) + np.ptp(predicted) * np.r_[-0.04, 0.04]
+    ax.plot(ends, ends, color=FIT, lw=1.6, zorder=3, label="fit")
+    _draw_scatter(ax, fit, ends, ends, FIT)
+    label(ax, x=f"predicted {_response(fit)}", y=f"observed {_response(fit)}")
+    if legend:
+        ax.legend(loc="upper left", **LEGEND)
+    return ax
+
+
+def residuals(result: Any, ax: Any = None, *, errors: str | None = "auto") -> Any:
+    """Observed minus fitted, against x or, with several variables, against the prediction.
+
+    For a line or plane, the bars include the x errors carried along the slopes.
+    """
+    fit = single_fit(result)
+    predicted, variables = predicted_at_data(fit), _variables(fit)
+    along, name = variables[0], next(iter(fit.labels.values()))
+    if len(variables) > 1:
+        along, name = predicted, f"predicted {_response(fit)}"
+    ax = axes_for(ax, (5.2, 2.8))
+    p = _points(fit, along, fit.data.y - predicted, projected=True)
+    variance = np.maximum(p.xerr**2 + p.yerr**2 - 2 * p.rho * p.xerr * p.yerr, 0)
+    draw_points(ax, p._replace(xerr=0 * along, yerr=np.sqrt(variance), rho=0 * along), errors)
+    ax.axhline(0, color=FIT, lw=1.2, zorder=3)
+    _draw_scatter(ax, fit, np.array([along.min(), along.max()]), np.zeros(2), FIT)
+    label(ax, x=name, y="observed − fitted")
+    return ax
+
+
+def predicted_at_data(fit: Any) -> np.ndarray:
+    variables, x = _variables(fit), fit.data.x
+    return fit.predict(x) if isinstance(x, Mapping) else fit.predict(*variables)
+
+
+def _variables(fit: Any) -> list[np.ndarray]:
+    if not (variables := jax.tree.leaves(fit.data.x)):
+        raise InputError("a fit_likelihood result has no mean to draw; use profile")
+    return variables
+
+
+def _response(fit: Any) -> str:
+    return fit.labels["z" if isinstance(fit.model, models.Surface) else "y"]
+
+
+def _points(fit: Any, x: np.ndarray, y: np.ndarray, projected: bool = False) -> Points:
+    """With ``projected``, the x errors become those of the prediction, where slopes are known."""
+    data, zero = fit.data, np.zeros(len(x))
+
+    def given(column: Any) -> np.ndarray:
+        return zero if column is None else column
+
+    names = getattr(fit.model, "predictors", ())
+    slopes = np.array([fit.params[name] if projected else 1.0 for name in names])
+    if data.cov is not None:
+        x_variance = np.einsum("i,nij,j->n", slopes, data.cov[:, :-1, :-1], slopes)
+        xerr, yerr = np.sqrt(np.maximum(x_variance, 0)), np.sqrt(data.cov[:, -1, -1])
+        rho = data.cov[:, :-1, -1] @ slopes / np.where(xerr * yerr > 0, xerr * yerr, 1)
+    elif names:
+        by_name = data.xerr if isinstance(data.xerr, Mapping) else {names[0]: data.xerr}
+        parts = [b * given(by_name.get(name)) for b, name in zip(slopes, names, strict=True)]
+        xerr, yerr = np.linalg.norm(parts, axis=0), given(data.yerr)
+        rho = given(data.rho) * np.sign(slopes[0])
+    else:
+        own = [] if projected else jax.tree.leaves(data.xerr)
+        xerr, yerr, rho = own[0] if own else zero, given(data.yerr), zero
+    return Points(x, y, xerr, yerr, rho, given(data.upper) - given(data.lower))
+
+
+def _draw_scatter(ax: Any, fit: Any, x: np.ndarray, mean: np.ndarray, color: Any) -> None:
+    has_scatter = isinstance(fit.model, models.Plane) or getattr(fit.model, "scatter", False)
+    if has_scatter and (scatter := fit.params["scatter"]) > 0:
+        ax.fill_between(x, mean - scatter, mean + scatter, color=color, alpha=0.07, lw=0, zorder=1)
+        for side, name in ((-1, "intrinsic scatter"), (1, None)):
+            ax.plot(x, mean + side * scatter, "--", color=color, lw=0.8, zorder=3, label=name)
+
+
+def _emptiest_corner(ax: Any, x: np.ndarray, y: np.ndarray) -> str:
+    """matplotlib's own search for a legend's place is slow, and blind to a density."""
+    ax.autoscale_view()
+    counts = np.histogram2d(x, y, 3, [sorted(ax.get_xlim()), sorted(ax.get_ylim())])[0]
+    corners = {"upper left": (0, 2), "upper right": (2, 2), "lower right": (2, 0)}
+    corners["lower left"] = (0, 0)
+    return min(corners, key=lambda name: counts[corners[name]])

@@ -1,0 +1,124 @@
+"""A fitted surface in three dimensions, as contours, and as a map of its residuals."""
+
+from typing import Any
+
+import numpy as np
+from matplotlib.colors import Normalize
+from matplotlib.ticker import MaxNLocator
+
+from bootfit import models
+from bootfit.errors import InputError
+from bootfit.plots.canvas import INK, LITERAL, axes_for, label, panels_for, single_fit, thinned
+from bootfit.plots.relations import predicted_at_data
+from bootfit.reports.escapes import printable
+
+GRID = 64
+MOST_MARKERS = 1500
+MOST_CELLS = 200
+
+
+def surface(result: Any, ax: Any = None, *, cmap: Any = "viridis") -> Any:
+    """The surface in 3-D with its points, of which at most 1,500 are drawn."""
+    fit = _surface_fit(result)
+    ax = axes_for(ax, (5.8, 4.8), projection="3d")
+    if ax.name != "3d":
+        raise InputError('surface needs axes made with projection="3d"; or use contours')
+    ax.computed_zorder = False
+    ax.plot_surface(*_on_grid(fit), cmap=cmap, alpha=0.75, lw=0, zorder=2, rasterized=True)
+    rows, data = thinned(fit.n, MOST_MARKERS), fit.data
+    x, y, z = data.x[0][rows], data.x[1][rows], data.y[rows]
+    above = z >= fit.predict(x, y)
+    # matplotlib orders whole artists, so the points on each side of the surface go separately.
+    for side, order in ((~above, 1), (above, 3)):
+        size = np.clip(30 / len(rows) ** 0.42, 1.5, 4)
+        ax.plot(x[side], y[side], z[side], "o", color=INK, ms=size, mew=0, zorder=order)
+    for axis in (ax.xaxis, ax.yaxis, ax.zaxis):
+        axis.set_pane_color((1, 1, 1, 0))
+        axis.labelpad = 10
+    _plain_ticks(ax)
+    ax.set_box_aspect(None, zoom=0.88)
+    label(ax, **fit.labels)
+    return ax
+
+
+def contours(result: Any, ax: Any = None, *, levels: Any = 12, cmap: Any = "viridis") -> Any:
+    """The surface as filled contours, with the points coloured on the same scale."""
+    fit = _surface_fit(result)
+    ax, grid = axes_for(ax), _on_grid(fit)
+    filled = ax.contourf(*grid, levels=levels, cmap=cmap)
+    ax.contour(*grid, levels=filled.levels, colors="white", linewidths=0.4, linestyles="-")
+    if fit.n <= MOST_MARKERS:
+        _draw_markers(ax, *fit.data.x, fit.data.y, cmap=cmap, norm=filled.norm)
+    return _finish_map(ax, fit, filled, f"fitted {fit.labels['z']}")
+
+
+def residual_map(result: Any, ax: Any = None, *, cmap: Any = "RdBu_r") -> Any:
+    """Observed minus fitted at each point or, where they are many, its mean in each cell."""
+    fit = _surface_fit(result)
+    ax, (x, y) = axes_for(ax), fit.data.x
+    values, name = fit.data.y - predicted_at_data(fit), "residual"
+    if fit.n <= MOST_MARKERS:
+        drawn = _draw_markers(ax, x, y, values, cmap=cmap)
+    else:
+        edges = [_cell_edges(x), _cell_edges(y)]
+        counts, sums = (np.histogram2d(x, y, edges, weights=w)[0].T for w in (None, values))
+        means = np.ma.masked_array(sums / np.maximum(counts, 1), counts == 0)
+        drawn = ax.pcolormesh(*edges, means, cmap=cmap, rasterized=True)
+        values, name = means.compressed(), "mean residual" if counts.max() > 1 else name
+    reach = np.quantile(abs(values), 0.995, method="higher") or 1.0
+    drawn.set_norm(Normalize(-reach, reach))
+    return _finish_map(ax, fit, drawn, f"{name} of {fit.labels['z']}")
+
+
+def surface_maps(result: Any, ax: Any = None) -> Any:
+    """``contours`` beside ``residual_map``. ``ax`` may also be a pair of axes."""
+    fit = _surface_fit(result)
+    left, right = panels_for(ax, (1, 2), (10.0, 3.9)).flat
+    contours(fit, left)
+    residual_map(fit, right).set(xlim=left.get_xlim(), ylim=left.get_ylim())
+    return left.figure
+
+
+def _surface_fit(result: Any) -> Any:
+    fit = single_fit(result)
+    if not isinstance(fit.model, models.Surface):
+        raise InputError("this plot needs the result of fit_surface")
+    return fit
+
+
+def _on_grid(fit: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    x, y = np.meshgrid(*(np.linspace(v.min(), v.max(), GRID) for v in fit.data.x))
+    return x, y, fit.predict(x, y)
+
+
+def _cell_edges(values: np.ndarray) -> np.ndarray:
+    """Whole pixels where the values lie on a grid, since other cells would show stripes."""
+    distinct = np.unique(values)
+    if not 1 < len(distinct) <= len(values) / 8:
+        cells = int(min(len(values) ** 0.5 / 2, MOST_CELLS))
+        return np.histogram_bin_edges(values, cells)
+    middles = (distinct[1:] + distinct[:-1]) / 2
+    step = -(-len(distinct) // MOST_CELLS)
+    first, last = 2 * distinct[0] - middles[0], 2 * distinct[-1] - middles[-1]
+    return np.r_[first, middles[step - 1 :: step], last]
+
+
+def _draw_markers(ax: Any, x: np.ndarray, y: np.ndarray, values: np.ndarray, **colours: Any) -> Any:
+    area = np.clip(4000 / len(x), 7, 36)
+    style = {"edgecolors": INK, "linewidths": 0.5, "zorder": 3, "clip_on": False}
+    return ax.scatter(x, y, area, values, **style, **colours)
+
+
+def _finish_map(ax: Any, fit: Any, drawn: Any, name: str) -> Any:
+    ax.figure.colorbar(drawn, ax=ax).set_label(printable(name), **LITERAL)
+    _plain_ticks(ax)
+    label(ax, x=fit.labels["x"], y=fit.labels["y"])
+    return ax
+
+
+def _plain_ticks(ax: Any) -> None:
+    """Map coordinates read best in full, which leaves room for only a few."""
+    ax.ticklabel_format(useOffset=False, scilimits=(-4, 8))
+    ax.tick_params(labelsize="small")
+    for axis in (ax.xaxis, ax.yaxis):
+        axis.set_major_locator(MaxNLocator(4, steps=[1, 2, 2.5, 5, 10], min_n_ticks=3))
