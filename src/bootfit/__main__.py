@@ -1,0 +1,5 @@
+"""``python -m bootfit``."""
+
+from bootfit.command import main
+
+raise SystemExit(main())

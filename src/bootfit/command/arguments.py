@@ -1,0 +1,215 @@
+"""The command's options."""
+
+import math
+from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from bootfit import __version__
+
+FIT_INTERVALS = ("profile", "hessian", "sandwich")
+BOOTSTRAP_INTERVALS = ("expanded", "percentile", "basic", "bca")
+#: The ways to give an axis its errors: what ``bootfit.log10`` calls each, its flag and its help.
+ERROR_FORMS = {
+    "error": ("--{}err", "1-sigma errors of {}: a column, or a constant such as 0.1 or 2.0"),
+    "minus": ("--{}err-minus", "distances down to the lower end of {}'s 1-sigma range"),
+    "plus": ("--{}err-plus", "distances up to the upper end of {}'s range"),
+    "low": ("--{}-low", "the lower end of {}'s range itself"),
+    "high": ("--{}-high", "the upper end of {}'s range itself"),
+}
+EXIT_CODES = (
+    "Exit codes: 0 success, 1 the fit failed, 2 bad usage or input, 3 some groups failed, "
+    "130 interrupted."
+)
+
+
+def parse(argv: Sequence[str] | None) -> Namespace:
+    about = "Fit lines, planes and surfaces to a table, with intervals and bootstraps."
+    parser = ArgumentParser("bootfit", description=about, epilog=EXIT_CODES)
+    parser.add_argument("--version", action="version", version=f"bootfit {__version__}")
+    commands = parser.add_subparsers(dest="command", required=True)
+
+    demo = commands.add_parser("demo", help="fit and bootstrap a simulated example")
+    demo.add_argument("--output", default="bootfit-demo", metavar="DIR", help="for the figures")
+    demo.add_argument("--no-cache", action="store_true", help="keep no compiled programs")
+    demo.set_defaults(distributed=False)
+
+    for name, formula in (
+        ("line", "y = intercept + slope (x - pivot), with intrinsic scatter"),
+        ("plane", "a line with several predictors"),
+        ("surface", "a polynomial in x and y, through scattered points or a FITS image"),
+    ):
+        command = commands.add_parser(
+            name,
+            help=formula,
+            description=f"Fit {formula}. A column is a name, or a number from 1.",
+            usage=f"bootfit {name} FILE --x COL --y COL {'--z COL ' * (name == 'surface')}...",
+            epilog=EXIT_CODES,
+            allow_abbrev=False,
+        )
+        command.add_argument("file", metavar="FILE", help="a table, or - for standard input")
+        _add_columns(command.add_argument_group("columns").add_argument, name)
+        add_model = _add_surface if name == "surface" else _add_linear
+        add_model(command.add_argument_group("model").add_argument, name)
+        for title, add_options in (
+            ("rows and file format", _add_reading),
+            ("uncertainty", _add_uncertainty),
+            ("output", _add_output),
+            ("computing", _add_computing),
+        ):
+            add_options(command.add_argument_group(title).add_argument)
+
+    args = parser.parse_args(argv)
+    if args.command != "demo" and (conflict := _conflict(args)):
+        commands.choices[args.command].error(conflict)
+    return args
+
+
+Add = Callable[..., Any]
+
+
+def _add_columns(add: Add, command: str) -> None:
+    surface = command == "surface"
+    for axis in "xyz" if surface else "xy":
+        several = (command, axis) == ("plane", "x")
+        style = {"metavar": "COL", "action": "extend", "nargs": "+" if several else 1}
+        meaning = "the predictors; give their errors in the same order" if several else None
+        add(f"--{axis}", required=not surface, help=meaning or f"values of {axis}", **style)
+        for form, (flag, meaning) in ERROR_FORMS.items() if axis == "z" or not surface else ():
+            add(flag.format(axis), dest=f"{axis}_{form}", help=meaning.format(axis), **style)
+        meaning = f"fit log10 of {axis}; its errors are given before the log"
+        if several:
+            add(
+                "--log-x",
+                nargs="*",
+                action="extend",
+                metavar="COL",
+                help=f"{meaning} (all, or COL)",
+            )
+        else:
+            add(f"--log-{axis}", action="store_const", const=[], help=meaning)
+    add("--weights", metavar="COL", help="a weight of 2 counts a row twice")
+    if not surface:
+        add("--rho", metavar="COL", help="correlation of the x and y errors, or a constant")
+        for side in ("upper", "lower"):
+            add(f"--{side}", metavar="COL", help=f"flags the {side} limits on y: 1, true, < or >")
+
+
+def _add_linear(add: Add, command: str) -> None:
+    likelihoods = ("marginal", "vertical", "orthogonal", "york")
+    add("--likelihood", choices=likelihoods, default="marginal", help="default: marginal")
+    add(
+        "--pivot",
+        type=_number,
+        action="extend",
+        nargs="+" if command == "plane" else 1,
+        metavar="X",
+        help="the x of the intercept, as fitted: with --log-x, give 2.3 for 200",
+    )
+    add("--fix", type=_setting, action="append", metavar="NAME=VALUE", help="such as scatter=0")
+    add("--robust", action="store_true", help="discount outliers, with Student-t residuals")
+
+
+def _add_surface(add: Add, command: str) -> None:
+    add("--degree", type=_whole(0), nargs="+", default=[2], metavar="N", help="total (2), or x y")
+    add("--origin", type=_number, nargs=2, default=[0, 0], metavar=("X", "Y"), help="of the terms")
+    add("--peak", action="store_true", help="also report the stationary point, with its errors")
+
+
+def _add_reading(add: Add) -> None:
+    add("--by", metavar="COL", help="one fit for each label in this column")
+    add("--where", action="append", default=[], metavar="TEST", help="such as 'z<0.1'")
+    add("--missing", action="append", default=[], metavar="MARK", help="a gap, such as -999")
+    add("--omit-nan", action="store_true", help="leave out infinite values, as gaps always are")
+    add("--delimiter", metavar="CHAR", help="one character, tab or space")
+    add("--decimal", metavar="CHAR", help=". or ,")
+    add("--encoding", metavar="NAME", help="such as latin-1")
+    add("--sheet", metavar="NAME", help="a workbook's sheet, or a FITS table or image")
+
+
+def _add_uncertainty(add: Add) -> None:
+    add("--level", type=_level, default=0.95, metavar="P", help="of the intervals (0.95)")
+    add("--interval", choices=FIT_INTERVALS + BOOTSTRAP_INTERVALS, help="the last four resample")
+    add("--bootstrap", type=_whole(0), default=0, metavar="N", help="refit N resamples")
+    add("--seed", type=_whole(0), default=0, metavar="S", help="of the resamples (0)")
+    add("--method", choices=("pairs", "residual", "wild", "parametric"), help="default: pairs")
+    add("--strata", metavar="COL", help="resample within each label")
+    add("--clusters", metavar="COL", help="resample whole labels")
+
+
+def _add_output(add: Add) -> None:
+    add("--format", choices=("table", "json", "csv", "latex"), default="table", help="of stdout")
+    add("--json", action="store_const", dest="format", const="json", help="as --format json")
+    add("--plot", metavar="IMAGE", help="draw the fit with its data (.png, .pdf, .svg, ...)")
+    add("--xlabel", metavar="TEXT", help="for --plot, in place of the column's name")
+    add("--ylabel", metavar="TEXT", help="likewise")
+    add("--residuals", metavar="IMAGE", help="draw the residuals")
+    add("--corner", metavar="IMAGE", help="draw the replicates")
+    add("--save", metavar="FILE", help="store the result for bootfit.load")
+
+
+def _add_computing(add: Add) -> None:
+    add("--checkpoint", metavar="DIR", help="keep finished work here, and resume from it")
+    add("--devices", type=_devices, metavar="N", help="a count, cpu or gpu (all)")
+    add("--float32", action="store_true", help="try each solve in single precision first")
+    add("--distributed", action="store_true", help="share the work among several processes")
+    add("--coordinator", metavar="HOST:PORT", help="where process 0 listens")
+    add("--processes", type=_whole(1), metavar="N", help="how many there are")
+    add("--process-id", type=_whole(0), metavar="I", help="which this is, from 0")
+    add("--no-cache", action="store_true", help="keep no compiled programs")
+
+
+def _conflict(args: Namespace) -> str | None:
+    for needed, options in (
+        ("bootstrap", ("method", "strata", "clusters", "corner")),
+        ("plot", ("xlabel", "ylabel")),
+        ("distributed", ("coordinator", "processes", "process_id")),
+    ):
+        for option in options:
+            if getattr(args, option) is not None and not getattr(args, needed):
+                return f"--{option.replace('_', '-')} needs --{needed}"
+    if args.interval in BOOTSTRAP_INTERVALS and not args.bootstrap:
+        return f"--interval {args.interval} needs --bootstrap"
+    if args.by and (args.plot or args.residuals or args.corner):
+        return "a figure shows one fit; choose a group with --where in place of --by"
+    if args.command == "surface" and len(args.degree) > 2:
+        return "--degree takes one number, or one each for x and y"
+    for axis in "yz" if args.command == "plane" else "xyz":
+        if len(getattr(args, axis, None) or ()) > 1:
+            return f"give --{axis} once; bootfit plane takes several --x"
+    if args.command != "surface" and len(args.pivot or [0]) not in (1, len(args.x)):
+        return "give one --pivot, or one for each --x"
+    return None
+
+
+def _checked(convert: Callable[[str], Any], holds: Callable[[Any], bool], wanted: str) -> Any:
+    def read(text: str) -> Any:
+        try:
+            if holds(value := convert(text)):
+                return value
+        except (ValueError, OverflowError):
+            pass
+        raise ArgumentTypeError(f"{text!r} is not {wanted}")
+
+    return read
+
+
+def _whole(least: int) -> Any:
+    def convert(text: str) -> float:
+        """Also takes 1e6."""
+        return int(text) if text.isdecimal() or float(text) % 1 else int(float(text))
+
+    return _checked(convert, lambda n: n >= least, f"a whole number from {least} up")
+
+
+_number = _checked(float, math.isfinite, "a number")
+_level = _checked(float, lambda level: 0 < level < 1, "between 0 and 1, as 0.95 is")
+_setting = _checked(
+    lambda text: (text.rpartition("=")[0].strip(), float(text.rpartition("=")[2])),
+    lambda pair: bool(pair[0]),
+    "NAME=VALUE",
+)
+
+
+def _devices(text: str) -> int | str:
+    return int(text) if text.isdecimal() else text

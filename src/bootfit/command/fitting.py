@@ -1,0 +1,118 @@
+"""``bootfit line``, ``plane`` and ``surface``: read, fit, resample and report."""
+
+import sys
+from argparse import Namespace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import bootfit
+from bootfit import reports
+from bootfit.command import outputs
+from bootfit.command.columns import Columns, read
+from bootfit.errors import InputError
+from bootfit.reports.escapes import printable
+
+ALL_FAILED, SOME_FAILED = 1, 3
+
+
+def run(args: Namespace, leads: bool) -> int:
+    """Every process computes, so that all finish together; only the one that leads writes."""
+    columns = read(args)
+    result = fit = _fit(args, columns)
+    used = _input_record(args, columns, fit)
+    if leads:
+        stream = sys.stdout if args.format == "table" else sys.stderr
+        print(*map(printable, _statement(used)), "", sep="\n", file=stream, flush=True)
+    if args.bootstrap:
+        result = fit.bootstrap(
+            args.bootstrap,
+            args.seed,
+            method=args.method or "pairs",
+            **columns.given("strata", "clusters"),
+            checkpoint=_checkpoint(args, "bootstrap"),
+            progress=None if leads else False,
+        )
+    if leads and args.save:
+        result.save(args.save)
+    report = _report(args, result, used)
+    if leads:
+        try:
+            outputs.draw_figures(args, result)
+        finally:  # a figure that fails must not cost the numbers
+            print(report)
+        for note in result.notes if args.format == "csv" else ():
+            print(f"Note: {note}", file=sys.stderr)
+    return 0 if np.all(fit.ok) else SOME_FAILED if np.any(fit.ok) else ALL_FAILED
+
+
+def _fit(args: Namespace, columns: Columns) -> Any:
+    options: dict[str, Any] = {
+        "data": columns,
+        **columns.given("y", "yerr", "z", "zerr", "rho", "upper", "lower", "weights", "by"),
+        "nan_policy": "omit" if args.omit_nan else "raise",
+        "devices": args.devices,
+        "dtype": "float32" if args.float32 else None,
+        "checkpoint": _checkpoint(args, "fit") if args.by else None,
+    }
+    if args.command == "surface":
+        degree = args.degree[0] if len(args.degree) == 1 else tuple(args.degree)
+        return bootfit.fit_surface("x", degree=degree, origin=tuple(args.origin), **options)
+    pivot = args.pivot or [0.0]
+    options |= {
+        "likelihood": args.likelihood,
+        "pivot": pivot[0] if len(pivot) == 1 else pivot,
+        "fixed": dict(args.fix) if args.fix else None,
+        "robust": args.robust,
+    }
+    if args.command == "line":
+        return bootfit.fit_line("x", **columns.given("xerr"), **options)
+    roles = {columns.name(f"x{k}"): f"x{k}" for k in range(1, len(args.x) + 1)}
+    if len(roles) < len(args.x):
+        raise InputError("--x names a column twice")
+    errors = {name: f"{role}err" for name, role in roles.items() if f"{role}err" in columns}
+    return bootfit.fit_plane(roles, xerr=errors or None, **options)
+
+
+def _checkpoint(args: Namespace, stage: str) -> Path | None:
+    """A folder belongs to one run, and with groups the fits are a run of their own."""
+    return None if args.checkpoint is None else Path(args.checkpoint, stage if args.by else "")
+
+
+def _input_record(args: Namespace, columns: Columns, fit: Any) -> dict[str, Any]:
+    table = columns.table
+    filtered = 0 if table is None else table.n_filtered
+    return {
+        "file": args.file,
+        "columns": dict(sorted(columns.names.items(), key=lambda item: item[0][0] not in "xyz")),
+        "rows": columns["z"].size if table is None else table.n_rows + filtered,
+        "used": int(np.sum(fit.n)),
+        "filtered": filtered,
+        "where": args.where,
+        "left_out": fit.left_out,
+    }
+
+
+def _statement(used: dict[str, Any]) -> list[str]:
+    reasons = [f"{used['filtered']:,} filtered out by --where"] * bool(used["where"])
+    reasons += [
+        f"{count:,} {'with a missing value' if reason == 'masked' else reason}"
+        for reason, count in used["left_out"].items()
+    ]
+    source = "standard input" if used["file"] == "-" else used["file"]
+    return [
+        f"Used {used['used']:,} of {used['rows']:,} rows of {source}"
+        + f" ({', '.join(reasons)})" * bool(reasons),
+        "Columns: " + ", ".join(f"{role} = {name}" for role, name in used["columns"].items()),
+    ]
+
+
+def _report(args: Namespace, result: Any, used: dict[str, Any]) -> str:
+    peak = getattr(result, "fit", result).peak() if getattr(args, "peak", False) else None
+    asked = result, args.level, args.interval
+    if args.format == "table":
+        return reports.text(*asked, peak=peak, full=True)
+    if args.format == "json":
+        return reports.json(*asked, peak=peak, extra={"input": used})
+    return getattr(reports, args.format)(*asked, peak=peak)
