@@ -17,13 +17,13 @@ from jax.experimental.compilation_cache.compilation_cache import reset_cache
 @contextmanager
 def compilation_cache(wanted: bool) -> Iterator[None]:
     """Switch the cache on or off for this block. A folder that JAX was already given stays."""
-    folder = wanted and (jax.config.jax_compilation_cache_dir or private_folder())
+    folder = wanted and (jax.config.values["jax_compilation_cache_dir"] or private_folder())
     settings = {
         "jax_compilation_cache_dir": str(folder) if folder else None,
         # By default JAX keeps only programs that took over a second to compile.
         "jax_persistent_cache_min_compile_time_secs": 0,
     }
-    before = {name: getattr(jax.config, name) for name in settings}
+    before = {name: jax.config.values[name] for name in settings}
     try:
         _configure(settings)
         with warnings.catch_warnings():

@@ -39,7 +39,7 @@ class Columns(dict[str, Any]):
             return f"pixel x = {x}, y = {y}"
         return self.table.locate(row)
 
-    def given(self, *roles: str) -> dict[str, str]:
+    def given(self, *roles: str) -> dict[str, Any]:
         """Keyword arguments for those of ``roles`` that are present."""
         return {role: role for role in roles if role in self}
 

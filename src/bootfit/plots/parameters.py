@@ -119,7 +119,7 @@ def _span(samples: np.ndarray, *marks: float) -> tuple[float, float]:
 
 
 def _draw_histogram(ax: Any, boot: Bootstrap, name: str, samples: np.ndarray, span: Any) -> None:
-    counts, edges = np.histogram(samples, int(np.clip(len(samples) ** 0.5, 10, 60)), span)
+    counts, edges = np.histogram(samples, int(np.clip(2 * len(samples) ** (1 / 3), 10, 60)), span)
     ax.stairs(counts, edges, fill=True, color=FIT, alpha=0.25)
     ax.stairs(counts, edges, color=FIT)
     value, error = boot.params[name], boot.stderr[name]
@@ -134,7 +134,8 @@ def _draw_pair(ax: Any, x: np.ndarray, y: np.ndarray, span: Any) -> None:
     if len(x) > MOST_DOTS:
         draw_density(ax, x, y, span, bins=70)
     else:
-        ax.plot(x, y, "o", color="0.35", ms=1.8, mew=0, alpha=0.45, rasterized=True)
+        alpha = np.clip(500 / len(x), 0.15, 0.7)
+        ax.plot(x, y, "o", color="0.4", ms=1.8, mew=0, alpha=alpha, rasterized=True)
     sx, sy = x.std(ddof=1), y.std(ddof=1)
     if sx > 0 and sy > 0:
         rho = np.corrcoef(x / sx, y / sy)[0, 1]

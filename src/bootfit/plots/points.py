@@ -80,7 +80,9 @@ def ellipse(x: Any, y: Any, xerr: Any, yerr: Any, rho: Any) -> np.ndarray:
 def _draw_bars(ax: Any, points: Points) -> None:
     xerr, yerr = (error if error.any() else None for error in (points.xerr, points.yerr))
     if xerr is not None or yerr is not None:
-        ax.errorbar(points.x, points.y, yerr, xerr, "none", "0.55", elinewidth=0.6, zorder=2)
+        ax.errorbar(
+            points.x, points.y, yerr, xerr, fmt="none", ecolor="0.55", elinewidth=0.6, zorder=2
+        )
 
 
 def _draw_ellipses(ax: Any, points: Points) -> None:

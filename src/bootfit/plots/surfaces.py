@@ -48,7 +48,7 @@ def contours(result: Any, ax: Any = None, *, levels: Any = 12, cmap: Any = "viri
     filled = ax.contourf(*grid, levels=levels, cmap=cmap)
     ax.contour(*grid, levels=filled.levels, colors="white", linewidths=0.4, linestyles="-")
     if fit.n <= MOST_MARKERS:
-        _draw_markers(ax, *fit.data.x, fit.data.y, cmap=cmap, norm=filled.norm)
+        _draw_markers(ax, fit.data.x[0], fit.data.x[1], fit.data.y, cmap=cmap, norm=filled.norm)
     return _finish_map(ax, fit, filled, f"fitted {fit.labels['z']}")
 
 

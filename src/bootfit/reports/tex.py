@@ -103,6 +103,10 @@ def _tabular(rows: list[list[str]]) -> list[str]:
     return [begin, r"\hline", header, r"\hline", *body, r"\hline", r"\end{tabular}"]
 
 
+def _divisor(number: str) -> str:
+    return f"({number})" if "times" in number else number
+
+
 def _polynomial(response: str, local: LocalEquation) -> str:
     terms = [
         signed(_number(coefficient))
@@ -112,7 +116,7 @@ def _polynomial(response: str, local: LocalEquation) -> str:
         for coefficient, powers in local.terms
     ]
     axes = [
-        f"${u} = {shifted(_variable(label), _number(offset))} / ({_number(scale)})$"
+        f"${u} = {shifted(_variable(label), _number(offset))} / {_divisor(_number(scale))}$"
         for u, label, offset, scale in local.axes
     ]
     total = "".join(terms).removeprefix(" +")

@@ -1,0 +1,221 @@
+import csv
+import json
+import os
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+
+import jax
+import numpy as np
+import pytest
+
+import bootfit
+from bootfit.command import cache, fitting, main
+
+RANDOM = np.random.default_rng(3)
+X = np.linspace(1, 10, 24)
+Y = 3 + 2 * X + RANDOM.normal(size=24)
+LINE = "line t.csv --x x --y y"
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    write(x=X, y=Y, dy=[0.3] * 24)
+
+
+@pytest.fixture
+def run(capsys):
+    def call(arguments, code=0):
+        found, printed = main(shlex.split(arguments)), capsys.readouterr()
+        assert found == code, printed.err
+        return printed
+
+    return call
+
+
+def write(**columns):
+    with open("t.csv", "w", newline="") as file:
+        csv.writer(file).writerows([columns, *zip(*columns.values(), strict=True)])
+
+
+def changed(values, changes):
+    return [changes.get(row, value) for row, value in enumerate(values)]
+
+
+def test_json_holds_the_library_answer_and_what_was_used(run):
+    write(x=X, y=changed(Y, {2: -999}), dy=[0.3] * 24)
+    out, err = run(
+        "line t.csv --x 1 --y y --yerr dy --missing -999 --where 'x<10' --pivot 5 --level 0.68 "
+        "--bootstrap 100 --seed 2 --json --save boot.npz --plot a.pdf --corner b.png"
+    )
+    y = np.ma.array(Y, mask=np.arange(24) == 2)
+    boot = bootfit.fit_line(X[:-1], y[:-1], yerr=0.3, pivot=5).bootstrap(100, seed=2)
+    record = json.loads(out)
+    assert record["params"] == pytest.approx(boot.params)
+    assert record["stderr"] == pytest.approx(boot.stderr)
+    assert record["interval"]["slope"] == pytest.approx(boot.interval(0.68)["slope"])
+    assert record["n"] == record["input"]["used"] == 22
+    assert "22 of 24 rows of t.csv (1 filtered out by --where, 1 with a missing value)" in err
+    assert "x = x, y = y, yerr = dy" in err
+    assert bootfit.load("boot.npz").n == 100
+    assert Path("a.pdf").read_bytes().startswith(b"%PDF")
+    assert Path("b.png").read_bytes().startswith(b"\x89PNG")
+
+
+@pytest.mark.parametrize(
+    "errors", ["--yerr-minus minus --yerr-plus plus", "--y-low low --y-high high"]
+)
+def test_logs_and_ranges(run, errors):
+    write(x=X, y=Y, minus=0.02 * Y, plus=0.05 * Y, low=0.98 * Y, high=1.05 * Y)
+    record = json.loads(run(f"{LINE} {errors} --log-x --log-y --pivot 0.5 --json").out)
+    fit = bootfit.fit_line(np.log10(X), np.log10(Y), yerr=np.log10(1.05 / 0.98) / 2, pivot=0.5)
+    assert record["params"] == pytest.approx(fit.params)
+    assert record["labels"] == {"x": "log10(x)", "y": "log10(y)"}
+
+
+def test_a_limit_needs_no_error_and_a_blank_flag_is_no_limit(run):
+    flags = ["", "", "", "", "", "<"]
+    write(x=range(6), y=[1, 3, 4, 8, 9, 6], lo=[0.5] * 5 + [""], hi=[0.5] * 6, flag=flags)
+    options = "--yerr-minus lo --yerr-plus hi --upper flag --likelihood vertical --json"
+    params = json.loads(run(f"{LINE} {options}").out)["params"]
+    assert list(params.values()) == pytest.approx([2.034096, 1.174428, 1.866746], abs=1e-6)
+
+
+def test_a_constant_error_and_a_fixed_scatter(run):
+    record = json.loads(run(f"{LINE} --yerr 0.5 --fix scatter=0 --interval hessian --json").out)
+    assert record["stderr"]["slope"] == pytest.approx(0.5 / X.std() / 24**0.5)
+
+
+def test_a_plane_takes_repeated_flags_or_several_values(run):
+    u = RANDOM.uniform(1, 9, 24)
+    write(x=X, u=u, y=Y)
+    forms = "--x x u --xerr 0 0", "--x x --x u"
+    first, second = (run(f"plane t.csv {x} --y y --log-x u --json").out for x in forms)
+    assert first == second
+    expected = np.linalg.lstsq(np.stack([X**0, X, np.log10(u)], 1), Y)[0]
+    params = json.loads(first)["params"]
+    assert [params[name] for name in ("intercept", "x", "log10(u)")] == pytest.approx(expected)
+
+
+def test_groups_give_one_table_and_resume(run):
+    write(x=[*X, *X, 1], y=[*Y, *(2 * Y), 1], g=["a"] * 24 + ["b"] * 24 + ["c"])
+    arguments = f"{LINE} --yerr 0.3 --by g --bootstrap 20 --checkpoint work --format csv"
+    out, err = run(arguments, code=3)
+    a, b, c = csv.DictReader(out.splitlines())
+    slope = np.polyfit(X, Y, 1)[0]
+    assert (float(a["slope"]), float(b["slope"])) == pytest.approx((slope, 2 * slope))
+    assert (c["group"], c["status"]) == ("c", "too_few_points")
+    assert "1 of 3 fits failed" in err
+    assert sorted(os.listdir("work")) == ["bootstrap", "fit"]
+    assert run(arguments, code=3).out == out
+
+
+def test_the_peak_of_a_fits_image(run):
+    from astropy.io import fits
+
+    y, x = np.mgrid[:8, :12]
+    image = 10 - (x - 4.5) ** 2 - 2 * (y - 3.25) ** 2
+    image[0, 0] = np.nan
+    fits.writeto("image.fits", image)
+    record = json.loads(run("surface image.fits --peak --json").out)
+    assert (record["n"], record["peak"]["kind"]) == (95, "maximum")
+    assert record["peak"]["position"] == pytest.approx({"x": 4.5, "y": 3.25, "z": 10})
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ("--yerr nothing", "no column 'nothing'"),
+        ("--yerr bad --where 'x>1'", "(column 'bad') is -1 at line 5"),
+        ("--yerr bad --log-y --where 'x>1'", "column 'y' with bad: error is -1 at line 5"),
+        ("--yerr huge --log-y", "(column 'huge') is inf at line 4"),
+        ("--yerr huge", "--omit-nan"),
+        ("--upper bad", "line 2, column 'bad': '0.3' is not a flag"),
+        ("--yerr-plus bad", "--yerr-minus and --yerr-plus"),
+        ("--fix tilt=1", "tilt"),
+        ("--fix 1", "NAME=VALUE"),
+        ("--level 95", "between 0 and 1"),
+        ("--bootstrap 1.5", "whole number"),
+        ("--corner c.png", "needs --bootstrap"),
+        ("--plot fit.xyz", "must end in"),
+        ("--plot absent/fit.png", "cannot be written"),
+        ("--save ./t.csv", "would overwrite the input file"),
+        ("--plot a.png --residuals a.png", "would overwrite that of --plot"),
+        ("--devices 999", "devices=999"),
+    ],
+)
+def test_a_mistake_gets_a_message(run, options, message):
+    write(x=X, y=Y, bad=changed([0.3] * 24, {3: -1}), huge=changed([0.3] * 24, {2: np.inf}))
+    out, err = run(f"{LINE} {options}", code=2)
+    assert message in err
+    assert not out
+
+
+@pytest.mark.parametrize(
+    ("error", "code"), [(bootfit.FitError("no"), 1), (KeyboardInterrupt(), 130)]
+)
+def test_exit_codes(run, monkeypatch, error, code):
+    def fail(*_):
+        raise error
+
+    monkeypatch.setattr(fitting, "run", fail)
+    run(LINE, code)
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs POSIX permissions")
+def test_the_cache_is_private_or_unused(run, monkeypatch):
+    before, private = jax.config.jax_compilation_cache_dir, cache.private_folder()
+    assert private.stat().st_mode & 0o777 == private.parent.stat().st_mode & 0o777 == 0o700
+    run(f"{LINE} --yerr dy")
+    assert jax.config.jax_compilation_cache_dir == before
+    private.parent.chmod(0o777)
+    assert cache.private_folder() is None
+    monkeypatch.setenv("XDG_CACHE_HOME", str(Path("t.csv").resolve()))
+    assert cache.private_folder() is None
+    run(f"{LINE} --yerr dy")
+
+
+def test_a_plain_run_imports_little_and_a_closed_pipe_is_quiet():
+    script = f"""
+import os, sys
+from bootfit.command import main
+assert main(["--help"]) == 0 and "jax" not in sys.modules
+assert main("{LINE} --yerr dy --bootstrap 100".split()) == 0
+assert not {{"pandas", "matplotlib", "astropy", "scipy.stats"}} & set(sys.modules)
+reading, writing = os.pipe()
+os.close(reading)
+os.dup2(writing, 1)
+sys.exit(main("{LINE} --yerr dy".split()))
+"""
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert (done.returncode, done.stderr) == (141, "")
+
+
+def test_the_demo_gives_the_published_numbers(run):
+    out = run("demo --output shown").out
+    for numbers in ("-0.358 ± 0.260", "1.033 ± 0.032", "2.027 ± 0.224"):
+        assert numbers in out
+    assert sorted(os.listdir("shown")) == ["corner.png", "fit.png", "surface.png"]
+
+
+def test_tully_fisher_slope(run, reference):
+    table = shlex.quote(str(reference / "real" / "btfr_sparc.csv"))
+    options = "--xerr x_err --yerr y_err --likelihood orthogonal --bootstrap 1000 --json"
+    record = json.loads(run(f"line {table} --x x --y y {options}").out)
+    assert record["params"]["slope"] == pytest.approx(3.85, abs=0.005)
+
+
+def test_black_hole_table_to_a_figure_and_a_latex_line(run, reference):
+    table = shlex.quote(str(reference / "tables" / "van_den_bosch_2016.mrt"))
+    out, err = run(
+        f"line {table} --x sigma --xerr e_sigma --y BHMass --yerr-minus e_BHMass "
+        "--yerr-plus E_BHMass --where 'f_Name!=1' --where 'BHMass>0' --where 'e_BHMass<3' "
+        "--pivot 2.301 --plot fit.png --format latex"
+    )
+    assert "181 of 245 rows" in err
+    assert r"(4.94 \pm 0.48)" in out
+    assert "- 2.301)" in out
+    assert Path("fit.png").exists()

@@ -1,0 +1,134 @@
+import io
+
+import matplotlib
+import numpy as np
+import pytest
+from matplotlib.collections import PolyCollection, QuadMesh
+from matplotlib.figure import Figure
+
+import bootfit
+from bootfit import plots
+from bootfit.plots.points import Points, draw_points
+
+RANDOM = np.random.default_rng(3)
+X = np.linspace(0, 10, 24)
+Y = 1 + 2 * X + RANDOM.normal(size=24)
+NOT_MATH = r"$\nonsense{$"
+
+
+def drawn(result):
+    """Render, which is when a label that is bad mathtext would raise."""
+    result.figure.savefig(io.BytesIO(), format="png", dpi=40)
+    return result
+
+
+def labelled(ax, label):
+    return next(artist for artist in ax.get_children() if artist.get_label() == label)
+
+
+@pytest.fixture(scope="module")
+def line():
+    return bootfit.fit_line("x", NOT_MATH, yerr=0.3, data={"x": X, NOT_MATH: Y})
+
+
+@pytest.fixture(scope="module")
+def surface():
+    x, y = RANDOM.uniform(-1, 1, (2, 100))
+    return bootfit.fit_surface(x, y, x * y + RANDOM.normal(0, 0.1, 100))
+
+
+def test_a_line_with_its_bands(line):
+    settings, ax = dict(matplotlib.rcParams.copy()), Figure().add_subplot()
+    assert drawn(line.plot(ax, level=0.68)) is ax
+    x, y = labelled(ax, "fit").get_data()
+    assert y == pytest.approx(line.params["intercept"] + line.params["slope"] * x)
+    assert y - labelled(ax, "intrinsic scatter").get_ydata() == pytest.approx(
+        line.params["scatter"]
+    )
+    band = labelled(ax, "68% confidence").get_paths()[0].vertices
+    assert band[:, 1].max() == pytest.approx(line.band(x, level=0.68).high.max())
+    assert ax.get_ylabel() == NOT_MATH
+    assert dict.items(settings) == dict.items(matplotlib.rcParams)
+
+
+def test_limits_are_arrows_and_correlated_errors_are_ellipses():
+    ax, ones = Figure().add_subplot(), np.ones(3)
+    draw_points(ax, Points(X[:3], Y[:3], 2 * ones, 3 * ones, -0.6 * ones, np.array([0, 1, -1])))
+    (ellipses,) = (c for c in ax.collections if isinstance(c, PolyCollection))
+    offsets = ellipses.get_paths()[0].vertices - (X[0], Y[0])
+    inverse = np.linalg.inv([[4, -3.6], [-3.6, 9]])
+    assert np.einsum("ni,ij,nj->n", offsets, inverse, offsets) == pytest.approx(1)
+    for name, row, direction in (("upper limit", 1, -1), ("lower limit", 2, 1)):
+        assert labelled(ax, name).get_xydata().tolist() == [[X[row], Y[row]]]
+        assert np.sign(labelled(ax, name).get_marker().vertices[:, 1].sum()) == direction
+
+
+def test_a_million_points_become_a_density():
+    ax, (x, y), zero = Figure().add_subplot(), RANDOM.normal(size=(2, 10**6)), np.zeros(10**6)
+    draw_points(ax, Points(x, y, zero, zero + 1, zero, zero))
+    (mesh,) = ax.collections
+    assert isinstance(mesh, QuadMesh)
+    assert mesh.get_array().sum() == 10**6
+
+
+def test_residuals(line):
+    points = drawn(plots.residuals(line, Figure())).lines[0]
+    assert points.get_ydata() == pytest.approx(Y - np.polyval(np.polyfit(X, Y, 1), X), abs=1e-6)
+
+
+def test_a_plane_is_observed_against_predicted():
+    fit = bootfit.fit_plane({"v": X, "u": X**2}, Y)
+    design = np.stack([X**0, X, X**2], 1)
+    expected = np.stack([design @ np.linalg.lstsq(design, Y)[0], Y], 1)
+    assert drawn(fit.plot(Figure())).lines[0].get_xydata() == pytest.approx(expected, abs=1e-6)
+
+
+def test_corner_ellipses_lie_at_1_2_and_3_sigma(line):
+    boot = line.bootstrap(300)
+    figure = drawn(boot.plot(Figure(), truths={"slope": 2}))
+    pair = figure.axes[3]
+    mean = [boot.samples[name].mean() for name in ("intercept", "slope")]
+    for sigma in (1, 2, 3):
+        (outline,) = (line for line in pair.lines if line.get_gid() == f"{sigma} sigma")
+        offsets = outline.get_xydata() - mean
+        squared = np.einsum("ni,ij,nj->n", offsets, np.linalg.inv(boot.cov[:2, :2]), offsets)
+        assert squared == pytest.approx(sigma**2)
+    assert [2, 2] in [list(line.get_ydata()) for line in pair.lines]
+    assert "2σ: 86% if normal" in [text.get_text() for text in figure.axes[2].get_legend().texts]
+
+
+def test_corner_leaves_out_fixed_parameters_and_fits_in_one_axes():
+    boot = bootfit.fit_line(X, Y, yerr=0.3, fixed={"scatter": 1.0}).bootstrap(50)
+    figure = drawn(plots.corner(boot, Figure().add_subplot()))
+    assert [ax.get_xlabel() for ax in figure.axes] == ["", "", "intercept", "slope"]
+
+
+def test_the_profile_crosses_its_threshold_at_the_interval(line):
+    ax = drawn(plots.profile(line, "slope", Figure()))
+    at_ends = np.interp(line.interval()["slope"], *labelled(ax, "profile").get_data())
+    assert at_ends == pytest.approx(ax.lines[1].get_ydata(), rel=0.01)
+
+
+def test_surface_plots(surface):
+    solid = drawn(surface.plot(Figure()))
+    assert sum(len(line.get_data_3d()[2]) for line in solid.lines) == 100
+    flat = Figure().add_subplot()
+    assert surface.plot(flat) is flat
+    dots = drawn(plots.surface_maps(surface, Figure())).axes[1].collections[0]
+    assert dots.get_array().data == pytest.approx(surface.residuals)
+    assert dots.norm(0) == 0.5
+
+
+def test_the_residual_map_of_an_image_keeps_its_pixels():
+    image = np.ma.masked_greater(RANDOM.normal(size=(40, 50)), 2)
+    fit = bootfit.fit_surface(np.arange(50), np.arange(40)[:, None], image, 1)
+    shown = plots.residual_map(fit, Figure()).collections[0].get_array()
+    np.testing.assert_allclose(shown.filled(np.nan), fit.residuals, atol=1e-12)
+
+
+def test_the_wrong_result_is_refused(line):
+    for plot, remedy in ((plots.corner, "fit.bootstrap"), (plots.surface, "fit_surface")):
+        with pytest.raises(bootfit.InputError, match=remedy):
+            plot(line, Figure())
+    with pytest.raises(bootfit.InputError, match="pick one"):
+        bootfit.fit_polynomial(X, [Y, Y], 1).plot(Figure())
