@@ -84,11 +84,10 @@ def as_rows(data: Data) -> Data:
     return replace(numbers, upper=upper, lower=lower, rows=data.rows)
 
 
-def make_finite(data: Data, *, keep_unweighted: bool) -> tuple[Data, Array]:
-    """Overwrite unusable rows with a sound one at weight 0, since 0 × NaN is NaN.
+def make_finite(data: Data) -> tuple[Data, Array]:
+    """Overwrite unsound rows, and those of weight 0, with a sound one: 0 × NaN is NaN.
 
-    Also returns whether any row that had weight was unusable. Without ``keep_unweighted``
-    all rows of weight 0 are overwritten, as they may lie outside a user's model's domain.
+    Also returns whether any row that had weight was unsound.
     """
     limits = jax.tree.leaves((data.upper, data.lower))
     if limits and data.yerr is not None:
@@ -100,13 +99,12 @@ def make_finite(data: Data, *, keep_unweighted: bool) -> tuple[Data, Array]:
     checks += [abs(leaf) <= 1 for leaf in jax.tree.leaves(data.rho)]
     sound = reduce(jnp.logical_and, [check.reshape(len(check), -1).all(1) for check in checks])
     used = sound & (data.weights > 0)
-    keep = sound if keep_unweighted else used
     stand_in = jnp.argmax(used)
 
     def overwrite(leaf: Array) -> Array:
         filler = jnp.where(used[stand_in], leaf[stand_in], jnp.ones((), leaf.dtype))
-        return jnp.where(keep.reshape(-1, *[1] * (leaf.ndim - 1)), leaf, filler)
+        return jnp.where(used.reshape(-1, *[1] * (leaf.ndim - 1)), leaf, filler)
 
     cleaned = jax.tree.map(overwrite, replace(data, weights=None))
     bad = jnp.any(~sound & (data.weights != 0))
-    return replace(cleaned, weights=jnp.where(keep, data.weights, 0)), bad
+    return replace(cleaned, weights=jnp.where(used, data.weights, 0)), bad

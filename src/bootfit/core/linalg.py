@@ -25,9 +25,10 @@ def solve_free(matrix: Array, right: Array, free: ArrayLike = True) -> tuple[Arr
         pivot = lax.dynamic_index_in_dim(row, k, 1, allow_negative_indices=False)
         scale = lax.dynamic_index_in_dim(diagonal, k, keepdims=False, allow_negative_indices=False)
         row = row * (1 / jnp.maximum(abs(pivot), least * scale))
-        table = jnp.where((index == k)[:, None], row, table - column * row)
-        # Column k is finished with, so it keeps the pivot.
-        return jnp.where(jnp.arange(table.shape[1]) == k, pivot / scale, table)
+        reduced = jnp.where((index == k)[:, None], row, table - column * row)
+        # Column k is finished with, so from here on it keeps the pivot.
+        place = jnp.arange(table.shape[1])
+        return jnp.where(place > k, reduced, jnp.where(place == k, pivot / scale, table))
 
     table = jnp.concatenate([matrix, jnp.where(free[:, None], right, 0)], axis=1)
     table = lax.fori_loop(0, size, eliminate, table)

@@ -38,9 +38,9 @@ def direction(
     return Direction(-solution[:, 0], jnp.sum(at.gradient * solution[:, 0]), is_definite(pivots))
 
 
-def advance(problem: Problem, theta: Array, step: Array, attempt: ArrayLike = 0) -> Array:
+def advance(problem: Problem, theta: Array, step: Array) -> Array:
     """Follow ``step`` until it ends, meets a bound or exceeds the problem's reach."""
-    reach = problem.reach(theta, attempt)
+    reach = problem.reach(theta)
     low, high = jnp.maximum(problem.lower, theta - reach), jnp.minimum(problem.upper, theta + reach)
     wall = jnp.where(step > 0, high, low)
     blocked = (wall != theta) & (step != 0)

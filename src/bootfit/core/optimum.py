@@ -41,7 +41,7 @@ class Optimum(NamedTuple):
 
 
 def prepare(model: Model, data: Data) -> tuple[Problem, Sample]:
-    data, bad = make_finite(as_rows(data), keep_unweighted=model.finite_everywhere)
+    data, bad = make_finite(as_rows(data))
     problem, sample = model.standardise(data)
     return problem.failing_with(first_failure((bad, Status.BAD_INPUT))), sample
 

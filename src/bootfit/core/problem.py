@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, ClassVar, NamedTuple, Protocol, Self
+from typing import Any, NamedTuple, Protocol, Self
 
 import jax.numpy as jnp
 from jax import Array
@@ -144,9 +144,16 @@ class Problem(ABC):
         """How many starts to try on ``n`` rows even if the first converges."""
         return 1
 
-    def reach(self, theta: Array, attempt: ArrayLike) -> Array:
-        """The longest step allowed in each coordinate on the way from start ``attempt``."""
+    def reach(self, theta: Array) -> Array:
+        """The longest step allowed in each coordinate."""
         return jnp.full_like(theta, jnp.inf)
+
+    def damping_weights(self, theta: Array, bends: Array, attempt: ArrayLike) -> Array:
+        """How hard to damp each coordinate on the way from start ``attempt``.
+
+        ``bends`` is the diagonal of the curvature.
+        """
+        return bends
 
     def may_have_rivals(self, theta: Array, sample: Sample) -> ArrayLike:
         """Whether resamples of these data could plausibly have several minima."""
@@ -206,8 +213,6 @@ class Problem(ABC):
 class Model(Protocol):
     """A description of what to fit, as a pytree."""
 
-    #: Whether the deviance is finite for every finite row.
-    finite_everywhere: ClassVar[bool]
 
     def bind(self, data: Data) -> "Model":
         """The model with whatever depends on the layout of ``data`` settled, ready for ``jit``."""

@@ -96,7 +96,7 @@ def _step(problem: Problem, at: Expansion, n: Array, now: Refined) -> Refined:
     confirmed = sound & (near | problem.quadratic)
     gave_up = ~jnp.isfinite(onward.decrement) | (problem.quadratic & ~confirmed)
     # With nothing to limit its steps, a lost descent could land in any far minimum.
-    unlimited = jnp.isinf(problem.reach(theta, 0)).any()
+    unlimited = jnp.isinf(problem.reach(theta)).any()
     gave_up |= unlimited & ~confirmed & (~onward.definite | (onward.decrement > now.decrement))
     active = unsettled(now)
     return Refined(

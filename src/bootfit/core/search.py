@@ -18,7 +18,7 @@ LANES = "lanes"
 #: A goal that only rounding can stop short of.
 POLISHED = 1e-13
 #: Passes allowed from one start. A user's curve may have a long valley to follow.
-PASSES_PER_START, PASSES_PER_CURVE_START = 150, 5000
+PASSES_PER_START, PASSES_PER_CURVE_START = 150, 1000
 
 
 class Effort(NamedTuple):

@@ -112,10 +112,11 @@ class Newton(jaxopt.base.IterativeSolver):
         relax = jnp.maximum(0.1, 1 - (2 * jnp.minimum(quality, 1) - 1) ** 3)
         relax = jnp.where(state.iter_num == 0, 1, relax)
         damping = state.damping * jnp.where(accept, relax, jnp.exp2(1 + rejections).astype(n.dtype))
-        damping = jnp.maximum(damping, jnp.finfo(theta.dtype).eps)
+        damping = jnp.maximum(damping, jnp.finfo(theta.dtype).eps ** 1.5)
         scale = jnp.maximum(abs(jnp.diag(at.curvature)), 0.5 * state.damping_scale)
-        step = newton.direction(problem, theta, at, damping * scale).step
-        trial = newton.advance(problem, theta, step, attempt)
+        weights = problem.damping_weights(theta, scale, attempt)
+        step = newton.direction(problem, theta, at, damping * weights).step
+        trial = newton.advance(problem, theta, step)
         step = trial - theta
         gain = -jnp.sum(step * (at.gradient + 0.5 * jnp.sum(at.curvature * step, 1)))
 
@@ -153,7 +154,7 @@ def run_stock(solver: StockSolver, problem: Problem, sample: Sample, start: Arra
     """Where one of jaxopt's own solvers ends. The search judges that point like any other."""
     make = getattr(jaxopt, solver, None) if isinstance(solver, str) else solver
     kind = make.func if isinstance(make, partial) else make
-    if make is None or not (isinstance(kind, type) and issubclass(kind, jaxopt.base.Solver)):
+    if make is None or not (isinstance(kind, type) and issubclass(kind, jaxopt.base.IterativeSolver)):
         raise InputError(
             f"solver must be a jaxopt solver class such as jaxopt.LBFGSB, its name, or a "
             f"functools.partial of it with options; got {solver!r}"

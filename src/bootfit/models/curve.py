@@ -16,7 +16,7 @@ from bootfit.core.problem import Coordinates, Expansion, static
 from bootfit.core.status import Flag, flag_if
 from bootfit.errors import InputError
 from bootfit.models.parameters import in_order
-from bootfit.models.user import CAUTION, UserModel, UserProblem
+from bootfit.models.user import ATTEMPTS, UserModel, UserProblem
 from bootfit.models.variance import REACH, Variance
 
 
@@ -126,7 +126,7 @@ class ScatteredCurveProblem(CurveProblem):
         """Each attempt begins with all the misfit as scatter, except the second, with none."""
         residuals = jax.vmap(lambda row: self.residual(self.start, row)[0])(sample.rows)
         tau = self.scatter.coordinate(jnp.average(residuals**2, weights=sample.weights))
-        return CurveProblem.starts(self, sample).at[:, -1].set(tau * (np.arange(len(CAUTION)) != 1))
+        return CurveProblem.starts(self, sample).at[:, -1].set(tau * (np.arange(ATTEMPTS) != 1))
 
     def starts_needed(self, n: Array) -> ArrayLike:
         return jnp.where(self.scatter.without_errors, 1, 2)
@@ -134,8 +134,8 @@ class ScatteredCurveProblem(CurveProblem):
     def may_have_rivals(self, theta: Array, sample: Sample) -> ArrayLike:
         return ~self.scatter.without_errors & (sample.weights.sum() < 200)
 
-    def reach(self, theta: Array, attempt: ArrayLike) -> Array:
-        return CurveProblem.reach(self, theta, attempt).at[-1].set(REACH)
+    def reach(self, theta: Array) -> Array:
+        return CurveProblem.reach(self, theta).at[-1].set(REACH)
 
     def flags(self, theta: Array, covariance: Array, sample: Sample) -> ArrayLike:
         return flag_if(self.scatter.without_errors & (theta[-1] <= 0), Flag.EXACT)

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
@@ -44,7 +44,6 @@ class Plane:
     fixed: Mapping[str, Any] | None = None
     robust: bool = static(default=False)
 
-    finite_everywhere: ClassVar[bool] = True
 
     @property
     def names(self) -> tuple[str, ...]:

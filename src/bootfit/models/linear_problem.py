@@ -188,7 +188,7 @@ class LinearProblem(Problem):
     def starts_needed(self, n: Array) -> ArrayLike:
         return linear_starts.starts_needed(n)
 
-    def reach(self, theta: Array, attempt: ArrayLike) -> Array:
+    def reach(self, theta: Array) -> Array:
         index, d = np.arange(len(theta)), len(self.widths)
         first_width = len(self.names) + d
         variances = (index == self.n_mean) | ((index >= first_width) & (index < first_width + d))

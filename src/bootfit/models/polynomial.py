@@ -118,7 +118,6 @@ class Polynomial:
     degree: Any = static()
     origin: Any = 0.0
 
-    finite_everywhere: ClassVar[bool] = False
     axes: ClassVar[str] = "x"
 
     @property

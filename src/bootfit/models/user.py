@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
@@ -16,8 +16,8 @@ from bootfit.errors import InputError
 from bootfit.models.parameters import bounds_in_order, check_names, in_order
 from bootfit.models.tracing import Traced, trace
 
-#: The longest step, as a share of each parameter's size, on successive attempts from the start.
-CAUTION = (jnp.inf, 0.5, 0.1)
+#: Descents from the user's start, each damped in its own way, before a fit has failed.
+ATTEMPTS = 3
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,12 +28,18 @@ class UserProblem(Problem):
     start: Array
 
     def starts(self, sample: Sample) -> Array:
-        return jnp.tile(self.start, (len(CAUTION), 1))
+        return jnp.tile(self.start, (ATTEMPTS, 1))
 
-    def reach(self, theta: Array, attempt: ArrayLike) -> Array:
-        share = jnp.asarray(CAUTION, theta.dtype)[jnp.clip(attempt, 0, len(CAUTION) - 1)]
-        size = jnp.maximum(abs(theta), 0.1 * abs(self.start))
-        return jnp.where(self.start == 0, jnp.inf, share * size)
+    def damping_weights(self, theta: Array, bends: Array, attempt: ArrayLike) -> Array:
+        """Marquardt's scaling is quickest, but lets a parameter that hardly matters run off.
+
+        Later attempts resist relative change alike in all: from the start, then from θ.
+        """
+        size = jnp.where(attempt == 1, abs(self.start), abs(theta) + 1e-3 * abs(self.start))
+        sized = (size > 0) & self.free
+        size = jnp.where(sized, size, 1)
+        alike = jnp.max(bends * size**2, where=sized, initial=0) / size**2
+        return jnp.where(sized & jnp.greater(attempt, 0), alike, bends)
 
 
 @dataclass(frozen=True)
@@ -45,7 +51,6 @@ class UserModel:
     #: The function's parameters in order; set by ``bind``, since ``jit`` sorts the keys of a dict.
     order: tuple[str, ...] = static(default=(), kw_only=True)
 
-    finite_everywhere: ClassVar[bool] = False
 
     def __post_init__(self) -> None:
         if not self.order:

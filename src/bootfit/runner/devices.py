@@ -30,6 +30,9 @@ CPU_OPTIONS = {
     "xla_cpu_fast_math_honor_division": True,
     "xla_cpu_fast_math_honor_functions": True,
 }
+if jax.__version_info__ < (0, 11):
+    # The older code generator, while it is offered, compiles in half the time.
+    CPU_OPTIONS["xla_cpu_use_fusion_emitters"] = False
 
 Devices = int | str | Sequence[Any] | None
 
