@@ -79,7 +79,7 @@ def describe(problem: Problem, sample: Sample, found: Minimum) -> Optimum:
         status=first_failure(
             (found.status != Status.OK, found.status), (~definite, Status.SINGULAR)
         ),
-        flags=flags,
+        flags=jnp.asarray(flags),
         rival_gap=found.rival_gap,
         may_have_rivals=jnp.asarray(problem.may_have_rivals(theta, sample)),
         restriction=uncertainty.restriction(problem, theta, sample)

@@ -14,11 +14,8 @@ from bootfit.core.status import Status, first_failure
 
 #: The solver's coordinates: an array, or a tuple of scalars where rows are summed in one loop.
 Coordinates = Array | Sequence[Array]
-
-
-def static(**options: Any) -> Any:
-    """A dataclass field that is part of a pytree's structure, and so of the compiled program."""
-    return field(metadata={"static": True}, **options)
+#: Marks a dataclass field as part of a pytree's structure, and so of the compiled program.
+STATIC = {"static": True}
 
 
 class Expansion(NamedTuple):
@@ -37,7 +34,7 @@ class Problem(ABC):
     The first ``len(names)`` coordinates give the parameters, and any others are nuisances.
     """
 
-    names: tuple[str, ...] = static()
+    names: tuple[str, ...] = field(metadata=STATIC)
     lower: Array
     upper: Array
     #: What is already known to be wrong with the data.
@@ -212,7 +209,6 @@ class Problem(ABC):
 
 class Model(Protocol):
     """A description of what to fit, as a pytree."""
-
 
     def bind(self, data: Data) -> "Model":
         """The model with whatever depends on the layout of ``data`` settled, ready for ``jit``."""

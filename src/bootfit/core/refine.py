@@ -25,11 +25,11 @@ CONFIRMED_WITHIN = newton.REPLICATE_TOLERANCE
 
 
 class Refined(NamedTuple):
-    theta: Array
-    passes: Array
-    decrement: Array
+    theta: Any
+    passes: Any
+    decrement: Any
     #: ``UNFINISHED`` until confirmed, or the reason why the replicate has no answer.
-    status: Array
+    status: Any
 
 
 def unsettled(refined: Refined) -> Any:
@@ -43,8 +43,8 @@ def refine(
     optimum: Array,
     changes: Change,
     start: Refined,
-    leave: ArrayLike,
     *,
+    leave: ArrayLike,
     complete: Callable[[Problem], Problem],
     shared: bool,
 ) -> Refined:

@@ -1,6 +1,6 @@
 """Drawing one bootstrap replicate. It depends only on the key and the replicate's number."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import jax
@@ -10,7 +10,7 @@ from jax.extend.random import threefry2x32_p
 from jax.scipy.special import ndtri
 
 from bootfit.core.data import Sample
-from bootfit.core.problem import Problem, static
+from bootfit.core.problem import STATIC, Problem
 
 METHODS = ("pairs", "residual", "wild", "parametric")
 
@@ -28,7 +28,7 @@ class Design:
     unit_of_row: Any = None
     stratum_start: Any = None
     stratum_size: Any = None
-    method: str = static(default="pairs")
+    method: str = field(default="pairs", metadata=STATIC)
 
 
 class Change(NamedTuple):

@@ -1,7 +1,7 @@
 """The pure interface: solves that can be compiled, batched and differentiated."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 
 import jax
@@ -11,7 +11,7 @@ from jax import Array, lax
 from bootfit.core import uncertainty
 from bootfit.core.data import Data, Sample, Tree, choose
 from bootfit.core.optimum import describe, prepare
-from bootfit.core.problem import Model, Problem, static
+from bootfit.core.problem import STATIC, Model, Problem
 from bootfit.core.resample import METHODS, Design, draw
 from bootfit.core.search import POLISHED, Effort, search
 from bootfit.core.solvers import StockSolver
@@ -49,7 +49,7 @@ class Solution:
     status: Array
     flags: Array
     theta: Array
-    names: tuple[str, ...] = static()
+    names: tuple[str, ...] = field(metadata=STATIC)
 
     @property
     def ok(self) -> Array:

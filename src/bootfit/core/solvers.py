@@ -154,7 +154,9 @@ def run_stock(solver: StockSolver, problem: Problem, sample: Sample, start: Arra
     """Where one of jaxopt's own solvers ends. The search judges that point like any other."""
     make = getattr(jaxopt, solver, None) if isinstance(solver, str) else solver
     kind = make.func if isinstance(make, partial) else make
-    if make is None or not (isinstance(kind, type) and issubclass(kind, jaxopt.base.IterativeSolver)):
+    if make is None or not (
+        isinstance(kind, type) and issubclass(kind, jaxopt.base.IterativeSolver)
+    ):
         raise InputError(
             f"solver must be a jaxopt solver class such as jaxopt.LBFGSB, its name, or a "
             f"functools.partial of it with options; got {solver!r}"

@@ -32,7 +32,7 @@ def total(function: Callable[[Any], Any], sample: Sample) -> Any:
         lambda left, right: [lax.add(a, b) for a, b in zip(left, right, strict=True)],
         (0,),
     )
-    return structure.unflatten(sums)
+    return jax.tree.unflatten(structure, sums)
 
 
 def fold_tiles(

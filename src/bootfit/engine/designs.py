@@ -1,7 +1,7 @@
 """What a bootstrap resamples: rows or clusters, within strata, or the user's own indices."""
 
 import hashlib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -64,7 +64,8 @@ class Scheme:
         if self.strata is None and self.clusters is None:
             return Design(dataset.census.counts[members].astype(np.int32), method=self.method)
         units = [self._units(row) for row in dataset.positions(members)]
-        return Design(*(np.array(part, np.int32) for part in zip(*units, strict=True)), self.method)
+        parts: list[Any] = [np.array(part, np.int32) for part in zip(*units, strict=True)]
+        return replace(Design(*parts), method=self.method)
 
     def identity(self) -> dict[str, str]:
         def digest(array: np.ndarray | None) -> str:

@@ -34,8 +34,8 @@ class Profiler:
         self, member: np.ndarray, warm: np.ndarray, pins: np.ndarray, thorough: np.ndarray
     ) -> Optimum:
         def lanes_of(items: np.ndarray) -> Searches:
-            inputs = select(self._inputs, member[items])
-            return Searches(*inputs, warm[items], pins[items], thorough[items])
+            problem, sample = select(self._inputs, member[items])
+            return Searches(problem, sample, warm[items], pins[items], thorough[items])
 
         width = self._width if len(member) > 8 else 1
         return search_all(self._job, lanes_of, len(member), width, 1e-3)

@@ -4,12 +4,13 @@ A user's traced function travels as a shared value, so the arrays that it closes
 copied to every lane; problems cross the boundary without it.
 """
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
 from bootfit.core import uncertainty
 from bootfit.core.data import Sample
@@ -62,13 +63,15 @@ def standardise(model: Any, lanes: Any) -> tuple[Problem, Sample]:
         problem, sample = prepare(replace(model, **settings), data)
         return with_function(problem, None), sample
 
-    return jax.vmap(one)(*lanes)
+    return _over_lanes(one, *lanes)
 
 
 def find_optima(
     shared: tuple[Functions, Effort], lanes: Searches, *, solver: StockSolver | None, single: bool
 ) -> Optimum:
     functions, effort = shared
+    if len(lanes.warm) == 1:
+        effort = effort._replace(leave=None)
 
     def one(lane: Searches) -> Optimum:
         problem = with_function(lane.problem, functions.double).pin(lane.pins)
@@ -79,7 +82,7 @@ def find_optima(
         found = _cast(found, jnp.float64)._replace(theta=_widen(found.theta, problem))
         return describe(problem, lane.sample, found)
 
-    return jax.vmap(one, axis_name=LANES)(lanes)
+    return _over_lanes(one, lanes)
 
 
 def refine_replicates(
@@ -101,7 +104,7 @@ def refine_replicates(
     inputs = (members.problem, members.sample, members.theta, changes, lanes.state)
     refined = refine(
         *_cast(inputs, jnp.float32 if single else jnp.float64),
-        leave * len(lanes.number),
+        leave=leave * len(lanes.number),
         complete=lambda problem: with_function(problem, functions[single]),
         shared=alone,
     )
@@ -145,6 +148,14 @@ def influence(functions: Functions, lanes: Any) -> Array:
 
 def with_function(problem: Any, function: Any) -> Problem:
     return replace(problem, function=function) if hasattr(problem, "function") else problem
+
+
+def _over_lanes(function: Callable[..., Any], *lanes: Any) -> Any:
+    """``vmap``, except on a single lane: batching a loop doubles the time to trace it."""
+    if len(jax.tree.leaves(lanes)[0]) > 1:
+        return jax.vmap(function, axis_name=LANES)(*lanes)
+    alone = function(*jax.tree.map(lambda leaf: lax.squeeze(leaf, [0]), lanes))
+    return jax.tree.map(lambda leaf: lax.expand_dims(leaf, [0]), alone)
 
 
 def _cast(tree: Any, dtype: Any) -> Any:

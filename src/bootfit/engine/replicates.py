@@ -77,7 +77,7 @@ def solve_replicates(
     def blocks() -> Iterator[Block]:
         # Item numbers run replicate by replicate, so a longer run extends a shorter one.
         for members, width in job.chunks():
-            source = _Source(job, fits, scheme, members, width, total, rugged)
+            source = ReplicateSource(job, fits, scheme, members, width, total, rugged)
             lanes = len(members) * n
             chunks = min(CHUNKS_PER_BLOCK, -(-lanes // (source.lanes * run.placement.threads)))
             for first in range(0, lanes, chunks * source.lanes):
@@ -88,7 +88,7 @@ def solve_replicates(
     return {name: column.reshape(n, count, *column.shape[1:]) for name, column in results.items()}
 
 
-class _Source:
+class ReplicateSource:
     """Some members of one padded size, kept on the device while their replicates are solved."""
 
     def __init__(

@@ -74,7 +74,7 @@ def solve_all(job: Job, run: Run) -> dict[str, np.ndarray]:
     first, width = next(job.chunks())
     with double_precision():
         n_theta = job.standardise(first, width)[0].lower.shape[1]
-    results = {
+    results: dict[str, np.ndarray] = {
         "theta": np.empty((count, n_theta)),
         "theta_cov": np.empty((count, n_theta, n_theta)),
         "params": np.empty((count, n_params)),

@@ -127,7 +127,7 @@ def make_job(
         raise InputError("there is nothing to fit: the batch is empty, or no row has a label")
     if _broadcast(dataset.shape, settings) != dataset.shape:
         raise InputError(
-            f"with by=, give a start, bound or fixed value once, or for each of the {len(dataset)} groups"
+            f"give each start, bound or fixed value once, or for all {len(dataset)} groups"
         )
     settings = jax.tree.map(
         lambda c: np.broadcast_to(c.values, dataset.shape).reshape(-1), settings

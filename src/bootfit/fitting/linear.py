@@ -91,7 +91,8 @@ def fit_plane(
     The rest are as for ``fit_line``.
     """
     read = Reader(options)
-    predictors = {name: read(name, value) for name, value in _name_predictors(x).items()}
+    predictors = {n: read(f"x[{n!r}]", value) for n, value in _name_predictors(x).items()}
+    predictors = {n: replace(column, name=column.name or n) for n, column in predictors.items()}
     names = tuple(predictors)
     if not names or {"intercept", "scatter"} & set(names):
         raise InputError("x needs at least one predictor, and none named intercept or scatter")

@@ -204,7 +204,7 @@ def _require_pointwise(job: Job) -> None:
             return
         if whole.shape != (5,):
             return
-        data = job.dataset.take(job.dataset.census.counts.argmax()[None])
+        data = job.dataset.take(job.dataset.census.counts.argmax(0, keepdims=True))
         used = np.flatnonzero(data.weights[0])
         if not len(used):
             return

@@ -29,7 +29,7 @@ class Column:
 
     @property
     def title(self) -> str:
-        named = self.name and self.name != self.argument
+        named = self.name and self.name != self.argument and repr(self.name) not in self.argument
         return f"{self.argument} (column {self.name!r})" if named else self.argument
 
 

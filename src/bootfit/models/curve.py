@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Self
 
 import jax
@@ -12,7 +12,7 @@ from jax import Array, lax
 from jax.typing import ArrayLike
 
 from bootfit.core.data import Data, Sample, float_type
-from bootfit.core.problem import Coordinates, Expansion, static
+from bootfit.core.problem import STATIC, Coordinates, Expansion
 from bootfit.core.status import Flag, flag_if
 from bootfit.errors import InputError
 from bootfit.models.parameters import in_order
@@ -33,7 +33,7 @@ class Measurement(NamedTuple):
 class CurveProblem(UserProblem):
     """Σ r²/V with V = dy² + (f′ dx)², which is orthogonal distance regression to first order."""
 
-    has_errors: bool = static()
+    has_errors: bool = field(metadata=STATIC)
 
     @property
     def n_mean(self) -> int:
@@ -159,7 +159,7 @@ class Curve(UserModel):
     or (N, D) array, which it receives as a vector. ``scatter`` adds a parameter of that name.
     """
 
-    scatter: bool = static(default=False)
+    scatter: bool = field(default=False, metadata=STATIC)
 
     def _own(self, names: tuple[str, ...]) -> tuple[str, ...]:
         return tuple(name for name in names if not (self.scatter and name == "scatter"))
@@ -200,7 +200,8 @@ class Curve(UserModel):
         xerr = None if data.xerr is None else _variables(data.xerr, data.x)
         x_variance, y_variance = jax.tree.map(jnp.square, (xerr, data.yerr))
         row = Measurement(_variables(data.x, data.x), data.y, x_variance, y_variance)
-        fields = self._fields(weights) | {"has_errors": xerr is not None or data.yerr is not None}
+        fields = self._fields(weights)
+        fields["has_errors"] = xerr is not None or data.yerr is not None
         y, known = lax.stop_gradient((data.y, weights))
         errors = lax.stop_gradient(jnp.zeros_like(y) if y_variance is None else y_variance)
         grain = 4 * jnp.finfo(y.dtype).eps * abs(y)

@@ -1,7 +1,7 @@
 """Lines and planes with errors on every axis and intrinsic scatter."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import jax
@@ -10,7 +10,7 @@ import numpy as np
 from jax import Array, lax
 
 from bootfit.core.data import Data, Sample
-from bootfit.core.problem import static
+from bootfit.core.problem import STATIC
 from bootfit.core.status import Status
 from bootfit.errors import InputError
 from bootfit.models.linear_likelihood import LIKELIHOODS, Point
@@ -38,12 +38,11 @@ class Plane:
         Use Student-t residuals with 4 degrees of freedom.
     """
 
-    likelihood: str = static(default="marginal")
-    predictors: tuple[str, ...] = static(default=(), kw_only=True)
+    likelihood: str = field(default="marginal", metadata=STATIC)
+    predictors: tuple[str, ...] = field(default=(), kw_only=True, metadata=STATIC)
     pivot: Any = 0.0
     fixed: Mapping[str, Any] | None = None
-    robust: bool = static(default=False)
-
+    robust: bool = field(default=False, metadata=STATIC)
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -128,7 +127,7 @@ class Plane:
 class Line(Plane):
     """y = intercept + slope × (x − pivot) ± scatter: a ``Plane`` with one predictor."""
 
-    predictors: tuple[str, ...] = static(default=("slope",), kw_only=True)
+    predictors: tuple[str, ...] = field(default=("slope",), kw_only=True, metadata=STATIC)
 
 
 def _default_names(x: Any) -> tuple[str, ...]:

@@ -1,7 +1,7 @@
 """A line or plane in centred and scaled coordinates."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import jax
@@ -11,7 +11,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from bootfit.core.data import Sample
-from bootfit.core.problem import Coordinates, Expansion, Problem, static
+from bootfit.core.problem import STATIC, Coordinates, Expansion, Problem
 from bootfit.core.status import Flag, Status, first_failure, flag_if
 from bootfit.models import linear_checks, linear_starts
 from bootfit.models.linear_likelihood import (
@@ -33,8 +33,8 @@ STEEPEST = 1e6
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True, kw_only=True)
 class LinearProblem(Problem):
-    likelihood: str = static()
-    robust: bool = static()
+    likelihood: str = field(metadata=STATIC)
+    robust: bool = field(metadata=STATIC)
     #: Of each x, then of y.
     centre: Array
     scale: Array

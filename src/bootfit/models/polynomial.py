@@ -1,6 +1,6 @@
 """Polynomials in one or two variables, by least squares in an orthonormal basis."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import product
 from math import comb
 from typing import Any, ClassVar, NamedTuple, Self
@@ -13,7 +13,7 @@ from jax.typing import ArrayLike
 
 from bootfit.core.data import Data, Sample
 from bootfit.core.linalg import invert_free
-from bootfit.core.problem import Coordinates, Problem, static
+from bootfit.core.problem import STATIC, Coordinates, Problem
 from bootfit.core.status import Status, first_failure
 from bootfit.core.sums import fold_tiles
 from bootfit.errors import InputError
@@ -36,8 +36,8 @@ class Pixel(NamedTuple):
 class PolynomialProblem(Problem):
     """θ are the coefficients of functions that are orthonormal on the weighted data."""
 
-    powers: Powers = static()
-    has_errors: bool = static()
+    powers: Powers = field(metadata=STATIC)
+    has_errors: bool = field(metadata=STATIC)
     centre: Array
     scale: Array
     origin: Array
@@ -115,7 +115,7 @@ class Polynomial:
     With ``yerr`` the errors are absolute; without, the noise is estimated from the residuals.
     """
 
-    degree: Any = static()
+    degree: Any = field(metadata=STATIC)
     origin: Any = 0.0
 
     axes: ClassVar[str] = "x"
@@ -198,7 +198,7 @@ class Surface(Polynomial):
 
 
 def monomials(x: Any, powers: Powers) -> Array:
-    terms = 1.0
+    terms: Any = 1.0
     for value, power in zip(x, np.array(powers).T, strict=True):
         terms *= jnp.stack([value**k for k in range(power.max() + 1)])[power]
     return jnp.asarray(terms)

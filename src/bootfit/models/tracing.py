@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.extend import core as jaxprs
 
-from bootfit.core.problem import static
+from bootfit.core.problem import STATIC
 from bootfit.errors import InputError
 
 _NUMPY_MISTAKES = (jax.errors.TracerArrayConversionError, jax.errors.ConcretizationTypeError)
@@ -29,7 +29,7 @@ class Computation:
 class Traced:
     """A function of any pytrees with one output."""
 
-    computation: Computation = static()
+    computation: Computation = field(metadata=STATIC)
     closed_over: list[Any]
 
     def __call__(self, *arguments: Any) -> jax.Array:

@@ -1,7 +1,7 @@
 """What curves and likelihoods written by users have in common."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import jax
@@ -10,7 +10,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from bootfit.core.data import Data, Sample, float_type
-from bootfit.core.problem import Problem, static
+from bootfit.core.problem import STATIC, Problem
 from bootfit.core.status import Status
 from bootfit.errors import InputError
 from bootfit.models.parameters import bounds_in_order, check_names, in_order
@@ -49,8 +49,7 @@ class UserModel:
     bounds: Mapping[str, tuple[Any, Any]] | None = None
     fixed: Mapping[str, Any] | None = None
     #: The function's parameters in order; set by ``bind``, since ``jit`` sorts the keys of a dict.
-    order: tuple[str, ...] = static(default=(), kw_only=True)
-
+    order: tuple[str, ...] = field(default=(), kw_only=True, metadata=STATIC)
 
     def __post_init__(self) -> None:
         if not self.order:

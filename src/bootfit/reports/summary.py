@@ -180,7 +180,8 @@ class Summary:
     @property
     def error_source(self) -> str:
         if boot := self.boot:
-            return f"{boot.n:,} bootstrap replicates ({boot.method}, seed {boot.seed})"
+            seed = "" if boot.seed is None else f", seed {boot.seed}"
+            return f"{boot.n:,} bootstrap replicates ({boot.method}{seed})"
         return "York's covariance" if "mswd" in self.statistics else "the Hessian"
 
     @property

@@ -24,6 +24,8 @@ if TYPE_CHECKING:
 
 #: With a larger share of failures, the rest are no longer a fair sample.
 TOLERABLE_FAILURES = 0.025
+#: With fewer, each end of a 95% interval rests on under five replicates.
+FEW_REPLICATES = 200
 
 
 class Bootstrap(Presented):
@@ -52,7 +54,10 @@ class Bootstrap(Presented):
             fit.shape,
             fit.groups,
         )
-        self.n, self.method, self.seed = len(replicates["status"]), scheme.method, scheme.seed
+        self.n, self.method = len(replicates["status"]), scheme.method
+        self.seed: int | None = scheme.seed
+        if scheme.indices is not None:
+            self.method, self.seed = "given indices", None
         #: Shape (members, parameters, replicates).
         self._samples = np.moveaxis(replicates["params"], 0, -1)
         self._ok = replicates["status"].T == Status.OK
@@ -90,7 +95,8 @@ class Bootstrap(Presented):
 
     @property
     def notes(self) -> list[str]:
-        return self.fit.notes + self._failure_notes()
+        few = [f"Errors and intervals from {self.n} replicates are rough; use 1,000 or more."]
+        return self.fit.notes + few * (self.n < FEW_REPLICATES) + self._failure_notes()
 
     def _failure_notes(self) -> list[str]:
         return [

@@ -120,7 +120,7 @@ class Fit(Presented):
 
     @property
     def labels(self) -> dict[str, str]:
-        """For each variable and for y, its column name or argument name, and its unit."""
+        """For each variable and then y, by argument: its column name and unit, for an axis."""
         columns = self._solved.job.dataset.columns
         shown = [*predictions.variables(self._solved, columns.x), *jax.tree.leaves(columns.y)]
         return {c.argument: (c.name or c.argument) + f" [{c.unit}]" * bool(c.unit) for c in shown}
@@ -223,8 +223,9 @@ class Fit(Presented):
         with the fitted scatter or noise and any measurement error ``yerr``.
         """
         solved = self._solved
-        if len(x) == 2 and np.ndim(x[1]) == 0 and len(self.labels) == 2:
-            x, level = x[:1], x[1]
+        if len(x) == len(self.labels) and np.ndim(x[-1]) == 0:
+            # One more argument than there are variables is the level.
+            x, level = x[:-1], x[-1]
         if kind not in ("confidence", "prediction"):
             raise InputError(f'kind must be "confidence" or "prediction"; got {kind!r}')
         mean, variance = self._predict(x)
@@ -232,8 +233,8 @@ class Fit(Presented):
         reach = solved.standard_errors_at(level)[each]
         if kind == "prediction":
             variance = variance + self._new_point_variance(level)[each] + np.square(yerr)
-        ends = (solved.shaped(mean + side * reach * np.sqrt(variance)) for side in (-1, 1))
-        return Interval(*ends, f"{kind} band")  # type: ignore[call-arg]
+        low, high = (solved.shaped(mean + side * reach * np.sqrt(variance)) for side in (-1, 1))
+        return Interval(low, high, f"{kind} band")
 
     @cached_property
     def residuals(self) -> np.ndarray:

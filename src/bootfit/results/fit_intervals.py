@@ -78,11 +78,10 @@ def profile_intervals(solved: Solved, level: float, names: list[str]) -> dict[st
         solved.job.for_each_chunk({"ends": ends}, work, "intervals")
         for name in missing:
             solved.remembered[name, level] = ends[:, :, solved.index(name)]
+    found = {name: solved.remembered[name, level].T.copy() for name in names}
     return {
-        name: Interval(
-            *map(solved.shaped, solved.remembered[name, level].T.copy()), _method(solved, name)
-        )
-        for name in names
+        name: Interval(solved.shaped(low), solved.shaped(high), _method(solved, name))
+        for name, (low, high) in found.items()
     }
 
 
@@ -136,7 +135,8 @@ def profile(solved: Solved, name: str, values: Any, level: float) -> Profile:
     if restricted:
         rise -= restricted_minimum(solved)[1][:, None]
         threshold = np.full(len(rise), normal_quantile(level) ** 2)
-    return Profile(name, *map(solved.shaped, (values, np.maximum(rise, 0), threshold)), method)
+    values, rise, threshold = map(solved.shaped, (values, np.maximum(rise, 0), threshold))
+    return Profile(name, values, rise, threshold, method)
 
 
 def sandwich(solved: Solved, clusters: Any) -> np.ndarray:

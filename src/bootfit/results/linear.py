@@ -34,12 +34,16 @@ class LinearFit(Fit):
 
     @property
     def mswd(self) -> Any:
-        """York's mean square weighted deviation: χ² for each degree of freedom."""
+        """York's mean square weighted deviation: χ² for each degree of freedom.
+
+        Whole-number weights count as repeated rows; with others, each row counts once.
+        """
         if self.likelihood != "york":
             raise InputError(
                 'mswd belongs to likelihood="york"; the others fit the scatter instead'
             )
-        return self.deviance / self.dof
+        rows = self._solved.job.dataset.with_repeated_rows().census.counts
+        return self.deviance / self._solved.shaped(np.maximum(rows - self._solved.n_mean, 1))
 
     @property
     def outlier_weights(self) -> np.ndarray:

@@ -13,24 +13,24 @@ class Presented:
 
     def summary(self, level: float = 0.95, method: str | None = None) -> str:
         """A short table, rounded to the errors."""
-        from bootfit import reports
+        import bootfit.reports as reports
 
         return reports.text(self, level, method)
 
     def latex(self, level: float = 0.95, method: str | None = None) -> str:
-        from bootfit import reports
+        import bootfit.reports as reports
 
         return reports.latex(self, level, method)
 
     def table(self, level: float | None = 0.95, method: str | None = None) -> Any:
         """A pandas data frame with a row for each fit; ``level=None`` leaves out the intervals."""
-        from bootfit import reports
+        import bootfit.reports as reports
 
         return reports.table(self, level, method)
 
     def plot(self, ax: Any = None, **options: Any) -> Any:
         """A fit with its data, or a bootstrap's corner plot; ``bootfit.plots`` has the rest."""
-        from bootfit import plots
+        import bootfit.plots as plots
 
         return plots.plot(self, ax, **options)
 
@@ -44,7 +44,7 @@ class Presented:
         return self.summary()
 
     def _repr_html_(self) -> str:
-        from bootfit import reports
+        import bootfit.reports as reports
 
         return reports.html(self)
 

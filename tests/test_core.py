@@ -1,0 +1,146 @@
+"""The pure layer under JAX's transforms."""
+
+from dataclasses import replace
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from pytest import approx
+
+import independent
+from bootfit import core, fit_line, models
+from independent import simulate, values
+
+X, Y, DX, DY = simulate(16, 1)
+U, W = np.cos(X), np.linspace(0.5, 2, 16)
+TILT = np.sin(np.arange(16))
+
+
+@pytest.fixture
+def float64():
+    with jax.enable_x64(True):
+        yield
+
+
+def line_data(t, **extra):
+    """Every kind of input moves with t."""
+    moved = {"xerr": DX * (1 + t), "yerr": DY + t, "weights": W + t * TILT}
+    return core.Data(x=X + t * U, y=Y + t * TILT, **(moved | extra))
+
+
+def normal(t):
+    return lambda p, y: -jnp.log(p["sd"]) - (y - p["mean"] - t**2 - t) ** 2 / (2 * p["sd"] ** 2)
+
+
+def bent(t):
+    return lambda x, a, b: a + b * x + t * jnp.sin(b * x)
+
+
+CASES = {
+    "marginal": lambda t: (models.Line(pivot=t), line_data(t, rho=0.2 + t)),
+    "orthogonal, robust, limits": lambda t: (
+        models.Line("orthogonal", robust=True),
+        line_data(t, upper=X > 10),
+    ),
+    "york": lambda t: (models.Line("york"), line_data(t)),
+    "scatter on its bound": lambda t: (models.Line("vertical"), line_data(t, yerr=5 + t)),
+    "plane": lambda t: (
+        models.Plane("vertical", fixed={"u": t}),
+        replace(line_data(t), x={"x": X, "u": U}, xerr={"x": DX + t}),
+    ),
+    "surface": lambda t: (models.Surface(1), replace(line_data(t), x=(X + t * U, U), xerr=None)),
+    "curve": lambda t: (models.Curve(bent(t), {"a": 0.0, "b": 1.0}), line_data(t)),
+    "curve with scatter": lambda t: (
+        models.Curve(bent(t), {"a": 0.0, "b": 1.0}, scatter=True),
+        line_data(t, xerr=None),
+    ),
+    "likelihood": lambda t: (
+        models.Likelihood(normal(t), {"mean": 0.0, "sd": 5.0}),
+        core.Data(rows=Y + t * TILT, weights=W + t),
+    ),
+}
+
+
+def vector(solution):
+    return jnp.stack([solution.params[name] for name in solution.names], -1)
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_derivatives_match_finite_differences(float64, case):
+    """Models × (solve, covariance, bootstrap) × (jit, vmap, jacfwd, grad, hessian)."""
+
+    def outputs(t):
+        model, data = CASES[case](t)
+        solution = core.solve(model, data)
+        replicates = core.bootstrap(jax.random.key(0), model, data, solution, n=2)
+        cov = core.covariance(model, data, solution)
+        return jnp.stack(
+            [vector(solution).sum() + solution.deviance, cov.sum(), vector(replicates).sum()]
+        )
+
+    def derivatives(t, which):
+        # Forward over reverse is what jax.hessian does; it yields the gradient on the way.
+        chosen = jax.value_and_grad(lambda t: outputs(t) @ which)
+        (value, reverse), (forward, second) = jax.jvp(chosen, (t,), (1.0,))
+        return value, reverse, forward, second
+
+    step, grid = 1e-4, np.repeat([-1, 0, 1], 3)
+    found = jax.jit(jax.vmap(derivatives))(0.05 + step * grid, np.tile(np.eye(3), (3, 1)))
+    value, reverse, forward, second = np.reshape(found, (4, 3, 3))
+    assert reverse[1] == approx((value[2] - value[0]) / (2 * step), rel=1e-4, abs=1e-6)
+    assert forward[1] == approx(reverse[1], rel=1e-8, abs=1e-10)
+    assert second[1] == approx((reverse[2] - reverse[0]) / (2 * step), rel=1e-4, abs=1e-6)
+
+
+def test_padding_and_failures_leave_derivatives_finite(float64):
+    def slope(x, y, weights):
+        return core.solve(models.Line(), core.Data(x=x, y=y, weights=weights)).params["slope"]
+
+    def total(x, y, weights):
+        return jnp.nansum(jax.vmap(slope, (0, None, None))(x, y, weights))
+
+    x = np.array([np.r_[X, np.nan], np.ones(17), np.full(17, np.nan)])
+    by_x, by_y, by_weight = jax.grad(total, (0, 1, 2))(x, np.r_[Y, np.nan], np.r_[np.ones(16), 0])
+    leverage = np.linalg.pinv(np.c_[np.ones(16), X])[1]
+    assert by_y == approx(np.r_[leverage, 0])
+    assert by_weight == approx(np.r_[leverage * (Y - np.polyval(np.polyfit(X, Y, 1), X)), 0])
+    assert np.all(by_x[1:] == 0)
+    assert np.isfinite(by_x).all()
+
+
+def test_float32_program_with_statuses_and_no_recompilation(compilations):
+    @jax.jit
+    def run(x, y):
+        model, data = models.Line(), core.Data(x=x, y=y, xerr=DX, yerr=DY)
+        solution = core.solve(model, data)
+        return (
+            solution,
+            core.covariance(model, data, solution),
+            core.bootstrap(jax.random.key(1), model, data, solution, 2000),
+        )
+
+    fit = fit_line(X, Y, DX, DY)
+    solution, cov, replicates = run(X, Y)
+    assert (solution.status, cov.dtype, replicates.ok.all()) == (core.Status.OK, jnp.float32, True)
+    assert (vector(solution) - values(fit.params)) / values(fit.stderr) == approx(0, abs=1e-3)
+    assert cov == approx(fit.cov, rel=1e-3)
+    assert vector(replicates).std(0) == approx(values(fit.bootstrap(2000).stderr), rel=0.1)
+    compilations.clear()
+    failures = [run(np.ones(16), Y)[0], run(X, Y * np.nan)[0]]
+    assert compilations == []
+    assert [s.status for s in failures] == [core.Status.X_CONSTANT, core.Status.BAD_INPUT]
+    assert all(np.isnan(s.params["slope"]) for s in failures)
+
+
+def test_deviance_at_any_parameters(float64):
+    params = {"intercept": 0.5, "slope": 1.2, "scatter": 1.5, "x_mean": 1.0, "x_width": 7.0}
+    found = core.deviance(models.Line(), core.Data(X, Y, DX, DY), params)
+    assert found == approx(independent.line_deviance(values(params), X, Y, DX, DY, "marginal"))
+
+
+def test_a_nearby_size_compiles_nothing(compilations):
+    fit_line(*simulate(100)).bootstrap(100)
+    compilations.clear()
+    fit_line(*simulate(113, 1), pivot=3).bootstrap(5000, seed=1).interval()
+    assert compilations == []

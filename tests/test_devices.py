@@ -1,0 +1,182 @@
+"""The same answer on any devices and hosts, and after being killed."""
+
+import errno
+import socket
+import subprocess
+import sys
+import time
+from contextlib import contextmanager
+
+import jax
+import numpy as np
+import pytest
+from pytest import approx
+
+import worker
+from bootfit import FitWarning, InputError, fit_line, fit_surface
+from bootfit.engine import programs, replicates
+from bootfit.runner import archive, checkpoint
+from bootfit.runner.devices import Placement
+from independent import simulate, values
+
+
+@pytest.fixture(scope="module")
+def uninterrupted():
+    return worker.run(devices=1)
+
+
+@pytest.fixture(scope="module")
+def fit():
+    return fit_line(*simulate(30), likelihood="orthogonal")
+
+
+@contextmanager
+def workers(folder, count, *options):
+    """One process, or two joined over loopback; none outlives the block."""
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        address = f"127.0.0.1:{probe.getsockname()[1]}"
+    command = [sys.executable, worker.__file__]
+    processes = [
+        subprocess.Popen(
+            [*command, folder / f"{k}.npz", *options, *["--join", address, str(k)] * (count > 1)]
+        )
+        for k in range(count)
+    ]
+    try:
+        yield processes
+    finally:
+        for process in processes:
+            process.kill()
+            process.wait()
+
+
+def finish(folder, count, *options):
+    with workers(folder, count, *options) as processes:
+        assert [process.wait(300) for process in processes] == [0] * count
+    return [dict(np.load(folder / f"{k}.npz")) for k in range(count)]
+
+
+def saved_items(folder):
+    parts = [archive.read_archive(path, checkpoint.KIND)[1] for path in folder.glob("part-*.npz")]
+    return np.concatenate([[], *(part["items"] for part in parts)])
+
+
+def assert_same(found, wanted):
+    # Replicates pooled across devices, or drawn differently, would be off by about one error.
+    assert np.max(abs(found - wanted) / wanted.std(1, keepdims=True)) < 1e-5
+
+
+@pytest.mark.parametrize(("count", "devices"), [(1, 4), (2, 1)])
+def test_devices_and_hosts_agree(tmp_path, uninterrupted, count, devices):
+    outputs = finish(tmp_path, count, "--devices", str(devices))
+    assert sum(output["solved"] for output in outputs) == worker.REPLICATES
+    for output in outputs:
+        assert_same(output["samples"], uninterrupted)
+        assert_same(output["batch"], worker.run_batch())
+
+
+def test_killed_runs_resume_without_redoing_saved_work(tmp_path, uninterrupted):
+    folder = tmp_path / "checkpoint"
+    for count, pause in ((1, 0), (2, 0.3), (1, 0.7)):
+        before = len(list(folder.glob("part-*")))
+        with workers(tmp_path, count, "--checkpoint", folder, "--slow") as processes:
+            deadline = time.monotonic() + 300
+            while len(list(folder.glob("part-*"))) == before:
+                assert time.monotonic() < deadline and processes[-1].poll() is None
+                time.sleep(0.02)
+            time.sleep(pause)
+            processes[-1].kill()
+    saved = saved_items(folder)
+    assert 0 < len(saved) == len(set(saved)) < worker.REPLICATES
+    (output,) = finish(tmp_path, 1, "--checkpoint", folder, "--devices", "4")
+    assert output["solved"] == worker.REPLICATES - len(saved)
+    assert_same(output["samples"], uninterrupted)
+
+
+def test_a_run_is_extended_and_a_torn_file_recomputed(tmp_path, fit, uninterrupted):
+    fit.bootstrap(100, seed=3, checkpoint=tmp_path)
+    (first,) = tmp_path.iterdir()
+    fit.bootstrap(300, seed=3, checkpoint=tmp_path)
+    assert sorted(saved_items(tmp_path)) == list(range(300))
+    first.write_bytes(first.read_bytes()[:-50])
+    assert_same(
+        values(fit.bootstrap(200, seed=3, checkpoint=tmp_path).samples), uninterrupted[:, :200]
+    )
+
+
+def test_a_folder_of_another_run_is_refused(tmp_path, fit):
+    fit.bootstrap(10, checkpoint=tmp_path)
+    others = {
+        "seed": lambda: fit.bootstrap(10, seed=1, checkpoint=tmp_path),
+        "method": lambda: fit.bootstrap(10, method="wild", checkpoint=tmp_path),
+        "data": lambda: fit_line(*simulate(30, 1), likelihood="orthogonal").bootstrap(
+            10, checkpoint=tmp_path
+        ),
+        "model": lambda: fit_line(*simulate(30), likelihood="orthogonal", pivot=1).bootstrap(
+            10, checkpoint=tmp_path
+        ),
+        "kind of work": lambda: fit_line(*simulate(30), checkpoint=tmp_path),
+    }
+    for reason, call in others.items():
+        with pytest.raises(InputError, match=f"its {reason} differs"):
+            call()
+
+
+def test_a_batch_resumes(tmp_path):
+    columns = simulate(30, sets=(20,))
+    first, second = (fit_line(*columns, checkpoint=tmp_path) for _ in range(2))
+    assert len(saved_items(tmp_path)) == 20
+    assert np.array_equal(first.cov, second.cov)
+
+
+def test_ctrl_c_keeps_finished_work(tmp_path, fit, monkeypatch):
+    solve = replicates.ReplicateSource.solve
+
+    def interrupted(source, items):
+        if items[0] > 60_000:
+            raise KeyboardInterrupt
+        return solve(source, items)
+
+    monkeypatch.setattr(replicates, "CHUNKS_PER_BLOCK", 1)
+    monkeypatch.setattr(replicates.ReplicateSource, "solve", interrupted)
+    monkeypatch.setattr(Placement, "threads", 2)
+    with pytest.raises(KeyboardInterrupt):
+        fit.bootstrap(100_000, checkpoint=tmp_path)
+    assert 30_000 < len(saved_items(tmp_path)) < 70_000
+
+
+def test_a_full_disk_loses_nothing(tmp_path, fit, monkeypatch, uninterrupted):
+    def full(_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    fit.bootstrap(100, seed=3, checkpoint=tmp_path)
+    monkeypatch.setattr(archive.os, "fsync", full)
+    with pytest.warns(FitWarning, match="No space left"):
+        boot = fit.bootstrap(200, seed=3, checkpoint=tmp_path)
+    assert (len(list(tmp_path.iterdir())), len(saved_items(tmp_path))) == (1, 100)
+    assert_same(values(boot.samples), uninterrupted[:, :200])
+
+
+def test_programs_lower_for_cuda_without_callbacks(monkeypatch):
+    launch, lowered = Placement.launch, {}
+
+    def exporting(placement, function, shared, lanes, **static):
+        program = jax.jit(lambda: function(shared, lanes, **static))
+        lowered[function] = jax.export.export(program, platforms=["cuda"])().mlir_module()
+        assert "callback" not in lowered[function]
+        return launch(placement, function, shared, lanes, **static)
+
+    monkeypatch.setattr(Placement, "launch", exporting)
+    x, y, dx, dy = simulate(30)
+    fit_line(x, y, dx, dy).bootstrap(10)
+    fit_surface(x, dx, y).bootstrap(10)
+    assert set(lowered) == {programs.standardise, programs.find_optima, programs.refine_replicates}
+
+
+def test_a_gpu_agrees_with_the_cpu(fit):
+    if jax.default_backend() != "gpu":
+        pytest.skip("JAX sees no GPU on this machine")
+    on_cpu = fit_line(*simulate(30), likelihood="orthogonal", devices="cpu")
+    assert values(fit.params) == approx(values(on_cpu.params))
+    assert_same(values(fit.bootstrap(20_000).samples), values(on_cpu.bootstrap(20_000).samples))
