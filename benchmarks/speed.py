@@ -62,8 +62,11 @@ class Race:
         report(self.job, self.time, peer, theirs, target, apart)
 
     def against_optimistix(self, terms, rows, target, nuisances=()):
-        peer = peers.Optimistix(terms, rows, [*values(self.fit.params), *nuisances])
-        theirs = warm(lambda: peer.replicates(4), 2) / (4 * peer.chunk)
+        theirs, start = np.inf, [*values(self.fit.params), *nuisances]
+        for points in peers.CHUNK_POINTS:
+            peer = peers.Optimistix(terms, rows, start, points)
+            chunks = max(200_000 // (peer.chunk * peer.n), 2)
+            theirs = min(theirs, warm(partial(peer.replicates, chunks), 2) / (chunks * peer.chunk))
         indices, ours = self.resamples(min(peer.chunk, 100))
         # The sign of a scatter is immaterial.
         apart = disagreement(abs(ours), abs(peer.refit(indices)[:, : ours.shape[1]]), self.errors)
@@ -81,15 +84,10 @@ def lines():
         columns = line(n)
         rows, fit = with_variances(columns), bootfit.fit_line(*columns, likelihood="orthogonal")
         race = Race(f"line bootstrap, orthogonal, N = {n:,}", fit, replicates)
-        race.against_loop(
-            "SciPy loop",
-            peers.scipy_line,
-            rows,
-            max(min(replicates // 100, 200), 2),
-            over_scipy or 2,
-        )
         race.against_optimistix(peers.orthogonal_terms, rows, over_optimistix)
         if over_scipy:
+            count = 200 if n < 1000 else 100
+            race.against_loop("SciPy loop", peers.scipy_line, rows, count, over_scipy)
             start, (indices, ours) = values(fit.params), race.resamples(20)
             by_hand = [
                 limit.newton(rows, 1.0 * np.bincount(i, minlength=n), start) for i in indices

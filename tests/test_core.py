@@ -1,5 +1,7 @@
 """The pure layer under JAX's transforms."""
 
+import itertools
+import os
 from dataclasses import replace
 
 import jax
@@ -66,31 +68,36 @@ def vector(solution):
     return jnp.stack([solution.params[name] for name in solution.names], -1)
 
 
-@pytest.mark.parametrize("case", CASES)
-def test_derivatives_match_finite_differences(float64, case):
-    """Models × (solve, covariance, bootstrap) × (jit, vmap, jacfwd, grad, hessian)."""
+METHODS = {
+    "solve": lambda model, data, solution: vector(solution).sum() + solution.deviance,
+    "covariance": lambda model, data, solution: core.covariance(model, data, solution).sum(),
+    "bootstrap": lambda *solved: vector(core.bootstrap(jax.random.key(0), *solved, n=2)).sum(),
+}
+# Each cell is its own compilation, so only BOOTFIT_FULL_MATRIX=1 runs them all.
+ALWAYS = {("scatter on its bound", "covariance"), ("curve", "covariance"), ("likelihood", "bootstrap")}
+MATRIX = [
+    cell
+    for cell in itertools.product(CASES, METHODS)
+    if cell[1] == "solve" or cell in ALWAYS or os.environ.get("BOOTFIT_FULL_MATRIX")
+]
 
-    def outputs(t):
+
+@pytest.mark.parametrize(("case", "method"), MATRIX)
+def test_derivatives_match_finite_differences(float64, case, method):
+    """Under jit and vmap: reverse mode, forward mode, and forward over reverse, as in hessian."""
+
+    def output(t):
         model, data = CASES[case](t)
-        solution = core.solve(model, data)
-        replicates = core.bootstrap(jax.random.key(0), model, data, solution, n=2)
-        cov = core.covariance(model, data, solution)
-        return jnp.stack(
-            [vector(solution).sum() + solution.deviance, cov.sum(), vector(replicates).sum()]
-        )
+        return METHODS[method](model, data, core.solve(model, data))
 
-    def derivatives(t, which):
-        # Forward over reverse is what jax.hessian does; it yields the gradient on the way.
-        chosen = jax.value_and_grad(lambda t: outputs(t) @ which)
-        (value, reverse), (forward, second) = jax.jvp(chosen, (t,), (1.0,))
-        return value, reverse, forward, second
+    def derivatives(t):
+        return jax.jvp(jax.value_and_grad(output), (t,), (1.0,))
 
-    step, grid = 1e-4, np.repeat([-1, 0, 1], 3)
-    found = jax.jit(jax.vmap(derivatives))(0.05 + step * grid, np.tile(np.eye(3), (3, 1)))
-    value, reverse, forward, second = np.reshape(found, (4, 3, 3))
-    assert reverse[1] == approx((value[2] - value[0]) / (2 * step), rel=1e-4, abs=1e-6)
-    assert forward[1] == approx(reverse[1], rel=1e-8, abs=1e-10)
-    assert second[1] == approx((reverse[2] - reverse[0]) / (2 * step), rel=1e-4, abs=1e-6)
+    step = 1e-4
+    (value, reverse), (forward, second) = jax.jit(jax.vmap(derivatives))(0.05 + step * np.arange(-1, 2))
+    assert reverse[1] == approx((value[2] - value[0]) / (2 * step), rel=1e-4)
+    assert forward[1] == approx(reverse[1], rel=1e-8)
+    assert second[1] == approx((reverse[2] - reverse[0]) / (2 * step), rel=1e-4)
 
 
 def test_padding_and_failures_leave_derivatives_finite(float64):

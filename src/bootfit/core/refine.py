@@ -5,6 +5,7 @@ definite curvature and a small decrement. Whatever fails that goes to the safegu
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -20,6 +21,9 @@ from bootfit.core.status import Status
 from bootfit.core.sums import TILE_ENTRIES, expand, expand_shared
 
 MOST_PASSES = 12
+#: From this many rows on, the curvature changes so little along the way that it is computed
+#: only once in a ``ROUND`` of passes; the others need just the gradient, at a third of the cost.
+STEADY_ROWS, ROUND = 3000, 4
 #: The step after the confirming pass is taken too, so the answer lies much closer than this.
 CONFIRMED_WITHIN = newton.REPLICATE_TOLERANCE
 
@@ -59,14 +63,18 @@ def refine(
     def screen(problem: Problem, sample: Sample, change: Change) -> tuple[Array, Array]:
         return problem.screen(change.applied_to(sample))
 
-    def evaluate(problem: Problem, sample: Sample, change: Change, theta: Array) -> Expansion:
-        return expand(
-            complete(problem),
-            theta,
-            change.applied_to(sample),
-            gauss_newton=problem.quadratic,
-            value=problem.estimates_noise,
-        )
+    def evaluate(theta: Array, curvature: Array | None) -> Expansion:
+        def one(problem: Problem, sample: Sample, change: Change, *point: Any) -> Expansion:
+            return expand(
+                complete(problem),
+                point[0],
+                change.applied_to(sample),
+                gauss_newton=problem.quadratic,
+                value=problem.estimates_noise,
+                known_curvature=point[1],
+            )
+
+        return jax.vmap(one, (axis, axis, 0, 0, 0))(problem, sample, changes, theta, curvature)
 
     screened, n = jax.vmap(screen, (axis, axis, 0))(problem, sample, changes)
     start = start._replace(status=jnp.where(screened == Status.OK, start.status, screened))
@@ -78,20 +86,31 @@ def refine(
             problem, expand_shared(problem, optimum, sample.rows, changes.weights), n, start
         )
 
-    def one_pass(now: Refined) -> Refined:
-        at = jax.vmap(evaluate, (axis, axis, 0, 0))(problem, sample, changes, now.theta)
-        return step(problem, at, n, now)
+    def one_round(now: Refined) -> Refined:
+        at = evaluate(now.theta, None)
+        now = step(problem, at, n, now)
+        if sample.weights.shape[-1] < STEADY_ROWS or problem.quadratic:
+            return now
+        reuse = jax.vmap(partial(_step, fresh=False), (axis, 0, 0, 0))
+        return lax.while_loop(
+            lambda now: jnp.any(unsettled(now) & (now.passes % ROUND != 0)),
+            lambda now: reuse(problem, evaluate(now.theta, at.curvature), n, now),
+            now,
+        )
 
-    return lax.while_loop(lambda now: unsettled(now).sum() > leave, one_pass, start)
+    return lax.while_loop(lambda now: unsettled(now).sum() > leave, one_round, start)
 
 
-def _step(problem: Problem, at: Expansion, n: Array, now: Refined) -> Refined:
+def _step(problem: Problem, at: Expansion, n: Array, now: Refined, fresh: bool = True) -> Refined:
     onward = newton.direction(problem, now.theta, at)
     theta = newton.advance(problem, now.theta, onward.step)
     verdict, spike = problem.judge(theta, at.curvature)
     # A sum of squares has half the decrement still to fall.
     dispersion = problem.dispersion(at.value - onward.decrement / 2, n)
     near = onward.decrement <= newton.decrement_at(CONFIRMED_WITHIN, dispersion)
+    if not fresh:
+        # A tenfold shrinking of the step shows that the old curvature still holds.
+        near &= onward.decrement < 0.01 * now.decrement
     sound = onward.definite & jnp.equal(verdict, Status.OK) & jnp.logical_not(spike)
     confirmed = sound & (near | problem.quadratic)
     gave_up = ~jnp.isfinite(onward.decrement) | (problem.quadratic & ~confirmed)

@@ -1,18 +1,20 @@
 """Drawing one bootstrap replicate. It depends only on the key and the replicate's number."""
 
 from dataclasses import dataclass, field
+from itertools import cycle, islice
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
-from jax.extend.random import threefry2x32_p
 from jax.scipy.special import ndtri
 
 from bootfit.core.data import Sample
 from bootfit.core.problem import STATIC, Problem
 
 METHODS = ("pairs", "residual", "wild", "parametric")
+ROTATIONS = ((13, 15, 26, 6), (17, 29, 16, 24))
 
 
 @jax.tree_util.register_dataclass
@@ -85,34 +87,36 @@ def _by_row(of_unit: Array, design: Design) -> Array:
     return of_unit if design.unit_of_row is None else of_unit[design.unit_of_row]
 
 
+def threefry(key: Array, first: Array, second: Array) -> tuple[Array, Array]:
+    """Threefry-2x32 with 20 rounds (Salmon et al. 2011): bit for bit JAX's own generator.
+
+    JAX compiles it for a CPU as a loop through memory; written out, it is one vectorised kernel.
+    """
+    schedule = (key[0], key[1], key[0] ^ key[1] ^ np.uint32(0x1BD11BDA))
+    left, right = first + key[0], second + key[1]
+    for block, rotations in enumerate(islice(cycle(ROTATIONS), 5), 1):
+        for bits in rotations:
+            left += right
+            right = left ^ (right << bits | right >> 32 - bits)
+        left, right = left + schedule[block % 3], right + schedule[(block + 1) % 3] + block
+    return left, right
+
+
 def _bits(key: Array, replicate: Array, size: int) -> tuple[Array, Array]:
     """64 bits for each slot. Slot j gets the same bits however long the padding is."""
-    number, slots = jnp.asarray(replicate, jnp.uint32), jnp.arange(size, dtype=jnp.uint32)
-    # Under vmap the primitive needs both counters at their full, batched shape.
-    blank = (key[0] ^ number ^ slots) * 0
-    return threefry2x32_p.bind(key[0], key[1], number + blank, slots + blank)
+    return threefry(key, jnp.asarray(replicate, jnp.uint32), jnp.arange(size, dtype=jnp.uint32))
 
 
 def _pick(key: Array, replicate: Array, design: Design, size: int) -> Array:
-    """A uniform pick for each unit, as successive base-n digits of a 64-bit fraction.
-
-    Two digits are taken from each fraction, so a pair of picks is uneven by at most n²/2⁶⁴.
-    """
-    half = -(-size // 2)
-    high, low = _bits(key, replicate, half)
+    """⌊n u⌋ for a 64-bit fraction u: a pick among n units that is uneven by at most n/2⁶⁴."""
+    high, low = _bits(key, replicate, size)
     among = design.n_units if design.stratum_size is None else design.stratum_size
     among = jnp.broadcast_to(jnp.asarray(among, jnp.uint32), (size,))
-    among = jnp.pad(among, (0, 2 * half - size)).reshape(half, 2)
-    digits = []
-    for base in among.T:
-        partial_sum = high * base
-        next_high = partial_sum + lax.mulhi(low, base)
-        digits.append(lax.mulhi(high, base) + (next_high < partial_sum))
-        high, low = next_high, low * base
-    picks = jnp.stack(digits, axis=1).reshape(-1)[:size].astype(jnp.int32)
+    carry = high * among + lax.mulhi(low, among) < high * among
+    picks = (lax.mulhi(high, among) + carry).astype(jnp.int32)
     if design.stratum_start is not None:
         picks += design.stratum_start
-    return jnp.where(jnp.arange(size) < design.n_units, picks, size)
+    return jnp.where(jnp.arange(size, dtype=jnp.int32) < design.n_units, picks, size)
 
 
 def _noise(key: Array, replicate: Array, heavy_tailed: bool, like: Array) -> Array:

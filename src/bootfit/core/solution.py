@@ -152,7 +152,7 @@ def _differentiable(
         gradient = jax.grad(objective, 1)(problem, theta, sample)
         return jnp.where(held, theta - jnp.where(held, bound, 0), gradient)
 
-    theta = lax.custom_root(stationarity, found.theta, lambda _, root: root, _solve_linear)
+    theta = lax.custom_root(stationarity, found.theta, _at_root, _solve_linear)
     params = jnp.where(ok, problem.params(theta), jnp.nan)
     value = objective(problem, theta, sample) + problem.offset(sample)
     return Solution(
@@ -163,6 +163,16 @@ def _differentiable(
         theta=jnp.where(ok, theta, found.theta),
         names=problem.names,
     )
+
+
+def _at_root(function: Callable[[Array], Array], root: Array) -> Array:
+    """``root`` itself, written as a Newton step of length 0 that has the right derivative.
+
+    Reverse mode through ``lax.scan`` discards ``custom_root``'s rule once it has been used, so
+    a second derivative would otherwise see a constant here.
+    """
+    value, slopes = function(root), lax.stop_gradient(jax.jacfwd(function)(root))
+    return root - jnp.linalg.solve(slopes, value - lax.stop_gradient(value))
 
 
 def _solve_linear(apply: Callable[[Array], Array], right: Array) -> Array:

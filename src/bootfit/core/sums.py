@@ -57,7 +57,13 @@ def objective(problem: Problem, theta: Array, sample: Sample) -> Array:
 
 
 def expand(
-    problem: Problem, theta: Array, sample: Sample, *, gauss_newton: bool, value: bool = True
+    problem: Problem,
+    theta: Array,
+    sample: Sample,
+    *,
+    gauss_newton: bool,
+    value: bool = True,
+    known_curvature: Array | None = None,
 ) -> Expansion:
     """The objective with its gradient and curvature, by autodiff, in one pass over the rows.
 
@@ -67,18 +73,18 @@ def expand(
     if size > MOST_UNROLLED or problem.quadratic:
         return expand_densely(problem, theta, sample, gauss_newton=gauss_newton)
     scalars = tuple(theta)
-    pairs = [(i, j) for i in range(size) for j in range(i, size)]
 
     def terms(row: Any) -> tuple[Any, ...]:
+        curvature = []
         if gauss_newton:
             slopes = [_along(lambda at: problem.scores(at, row), scalars, i) for i in range(size)]
-            curvature = [2 * _dot(slopes[i], slopes[j]) for i, j in pairs]
+            curvature = [2 * _dot(a, b) for i, a in enumerate(slopes) for b in slopes[i:]]
             if problem.gauss_newton_errors:
                 scores = problem.scores(scalars, row)
                 return _dot(scores, scores), [2 * _dot(scores, s) for s in slopes], curvature
         # Tracing the gradient once, not once for each of its derivatives, shortens compilation.
         gradient = jax.jit(jax.grad(lambda at: problem.deviance(at, row)), inline=True)
-        if not gauss_newton:
+        if not gauss_newton and known_curvature is None:
             curvature = [h for i in range(size) for h in _along(gradient, scalars, i)[i:]]
         return problem.deviance(scalars, row) if value else None, gradient(scalars), curvature
 
@@ -86,7 +92,7 @@ def expand(
     return Expansion(
         jnp.zeros((), theta.dtype) if deviance is None else deviance,
         jnp.stack(gradient),
-        _symmetric(jnp.stack(curvature), size),
+        _symmetric(jnp.stack(curvature), size) if known_curvature is None else known_curvature,
     )
 
 

@@ -15,8 +15,10 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec, SingleDeviceShardin
 
 from bootfit.errors import InputError
 
-#: Rows × lanes in one chunk on a CPU, which keeps a chunk in the second-level cache.
+#: Rows × lanes in one chunk on a CPU: enough to hide the cost of a launch, and still in cache.
 CPU_POINTS = 2**16
+#: Long data sets get up to this many lanes, in up to eight times as many points.
+LEAST_CPU_LANES = 128
 #: A generous count of the bytes that one row of one lane needs while a chunk is solved.
 BYTES_PER_POINT = 256
 MOST_ACCELERATOR_POINTS = 2**26
@@ -30,9 +32,8 @@ CPU_OPTIONS = {
     "xla_cpu_fast_math_honor_division": True,
     "xla_cpu_fast_math_honor_functions": True,
 }
-if jax.__version_info__ < (0, 11):
-    # The older code generator, while it is offered, compiles in half the time.
-    CPU_OPTIONS["xla_cpu_use_fusion_emitters"] = False
+# The older code generator, while it is offered, compiles faster and runs a little slower.
+QUICK_COMPILATION = {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else {}
 
 Devices = int | str | Sequence[Any] | None
 
@@ -90,7 +91,7 @@ class Placement:
 
     def lanes(self, size: int, share: float = 1.0) -> int:
         """How many data sets of ``size`` rows fill a ``share`` of a chunk on every device."""
-        points = CPU_POINTS
+        points = np.clip(LEAST_CPU_LANES * size, CPU_POINTS, 8 * CPU_POINTS)
         if not self.on_cpu:
             memory = (self.devices[0].memory_stats() or {}).get("bytes_limit", 2**32)
             points = min(memory // (BYTES_PER_POINT * self.threads), MOST_ACCELERATOR_POINTS)
@@ -107,7 +108,7 @@ class Placement:
         """``function(shared, lanes, **static)``, with the lanes divided among the devices."""
         shapes = tuple(np.shape(leaf) for leaf in jax.tree.leaves(lanes))
         devices = self.for_lanes(shapes[0][0]).devices
-        program = compiled(function, devices, tuple(static.items()))
+        program = compiled(function, devices, tuple(static.items()), shapes[0][0] == 1)
         # Only dispatch is serialised, so that two threads do not compile the same program.
         with _first_call[program, shapes] as first:
             if first:
@@ -116,7 +117,7 @@ class Placement:
 
 
 @cache
-def compiled(function: Callable[..., Any], devices: tuple[Any, ...], static: Any = ()) -> Any:
+def compiled(function: Callable[..., Any], devices: tuple[Any, ...], static: Any, one_lane: bool) -> Any:
     body = partial(function, **dict(static))
     shared, divided = _shardings(devices)
     if len(devices) > 1:
@@ -125,7 +126,8 @@ def compiled(function: Callable[..., Any], devices: tuple[Any, ...], static: Any
         body = jax.shard_map(  # type: ignore[assignment]
             body, mesh=shared.mesh, in_specs=specs, out_specs=divided.spec, check_vma=False
         )
-    options = CPU_OPTIONS if devices[0].platform == "cpu" else None
+    options = CPU_OPTIONS | (QUICK_COMPILATION if one_lane else {})
+    options = options if devices[0].platform == "cpu" else {}
     return jax.jit(
         body, in_shardings=(shared, divided), out_shardings=divided, compiler_options=options
     )
