@@ -11,10 +11,10 @@ from functools import partial
 import jax
 import jax.numpy as jnp
 import numpy as np
-
-import bootfit
 import peers
 from workloads import disagreement, line, values, warm, with_variances
+
+import bootfit
 
 PIXELS = tuple(np.mgrid[-2:3.0, -2:3.0].reshape(2, -1))
 SPOT_START, SPOT_ERROR = [80.0, 0.0, 0.0, 1.0, 8.0], 3.0

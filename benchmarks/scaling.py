@@ -8,9 +8,10 @@ import resource
 import sys
 from concurrent.futures import ProcessPoolExecutor
 
-import bootfit
 import workloads
 from workloads import duration, line, once, warm
+
+import bootfit
 
 LARGE = [(10**5, 500), (10**6, 50), (10**6, 500), (100, 10**6), (100, 10**7)]
 

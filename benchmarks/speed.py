@@ -18,16 +18,16 @@ from pathlib import Path
 
 import jax
 import jax.numpy as jnp
-import numpy as np
-from jax.scipy.stats import norm
-from scipy import optimize
-
-import bootfit
 import limit
+import numpy as np
 import peers
 import workloads
-from bootfit import core, models
+from jax.scipy.stats import norm
+from scipy import optimize
 from workloads import disagreement, duration, line, once, values, warm, with_variances
+
+import bootfit
+from bootfit import core, models
 
 #: The peers' own tolerances are looser than ours.
 AGREEMENT = 0.02

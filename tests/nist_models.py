@@ -2,10 +2,10 @@
 
 import jax.numpy as jnp
 import numpy as np
+from independent import digits, read_nist, values
 from jax.numpy import cos, exp, pi, sin
 
 import bootfit
-from independent import digits, read_nist, values
 
 
 def saturation(x, *b):

@@ -1,10 +1,10 @@
 import numpy as np
 import pandas as pd
 import pytest
+from independent import X, Y, simulate, values
 from pytest import approx
 
 from bootfit import InputError, fit_line
-from independent import X, Y, simulate, values
 
 
 def test_shapes_follow_numpy():

@@ -1,12 +1,12 @@
+import independent
 import numpy as np
 import pytest
+from independent import X, Y, simulate, values
 from pytest import approx
 from scipy import stats
 
-import independent
 from bootfit import FitWarning, InputError, fit_line, fit_polynomial
 from bootfit.runner import devices
-from independent import X, Y, simulate, values
 
 
 def test_the_notebook_example():

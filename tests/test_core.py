@@ -4,15 +4,15 @@ import itertools
 import os
 from dataclasses import replace
 
+import independent
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from independent import simulate, values
 from pytest import approx
 
-import independent
 from bootfit import core, fit_line, models
-from independent import simulate, values
 
 X, Y, DX, DY = simulate(16, 1)
 U, W = np.cos(X), np.linspace(0.5, 2, 16)
@@ -74,7 +74,11 @@ METHODS = {
     "bootstrap": lambda *solved: vector(core.bootstrap(jax.random.key(0), *solved, n=2)).sum(),
 }
 # Each cell is its own compilation, so only BOOTFIT_FULL_MATRIX=1 runs them all.
-ALWAYS = {("scatter on its bound", "covariance"), ("curve", "covariance"), ("likelihood", "bootstrap")}
+ALWAYS = {
+    ("scatter on its bound", "covariance"),
+    ("curve", "covariance"),
+    ("likelihood", "bootstrap"),
+}
 MATRIX = [
     cell
     for cell in itertools.product(CASES, METHODS)
@@ -94,7 +98,9 @@ def test_derivatives_match_finite_differences(float64, case, method):
         return jax.jvp(jax.value_and_grad(output), (t,), (1.0,))
 
     step = 1e-4
-    (value, reverse), (forward, second) = jax.jit(jax.vmap(derivatives))(0.05 + step * np.arange(-1, 2))
+    (value, reverse), (forward, second) = jax.jit(jax.vmap(derivatives))(
+        0.05 + step * np.arange(-1, 2)
+    )
     assert reverse[1] == approx((value[2] - value[0]) / (2 * step), rel=1e-4)
     assert forward[1] == approx(reverse[1], rel=1e-8)
     assert second[1] == approx((reverse[2] - reverse[0]) / (2 * step), rel=1e-4)

@@ -10,14 +10,14 @@ from contextlib import contextmanager
 import jax
 import numpy as np
 import pytest
+import worker
+from independent import simulate, values
 from pytest import approx
 
-import worker
 from bootfit import FitWarning, InputError, fit_line, fit_surface
 from bootfit.engine import programs, replicates
 from bootfit.runner import archive, checkpoint
 from bootfit.runner.devices import Placement
-from independent import simulate, values
 
 
 @pytest.fixture(scope="module")

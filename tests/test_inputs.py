@@ -6,10 +6,10 @@ import polars as pl
 import pytest
 from astropy import units as u
 from astropy.table import QTable, Table
+from independent import X, Y, values
 from pytest import approx
 
 from bootfit import InputError, fit_line, fit_polynomial, log10
-from independent import X, Y, values
 
 HOLED = np.where(X == 2, np.nan, X)
 

@@ -1,11 +1,11 @@
+import independent
 import numpy as np
 import pytest
+from independent import simulate, values
 from pytest import approx
 from scipy import optimize, stats
 
-import independent
 from bootfit import InputError, fit_line
-from independent import simulate, values
 
 
 @pytest.fixture(scope="module")

@@ -1,15 +1,15 @@
 import subprocess
 import sys
 
+import independent
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from independent import X, Y, simulate, values
 from pytest import approx
 
-import independent
 from bootfit import FitError, InputError, fit_line, fit_plane, log10, symmetric_error
-from independent import X, Y, simulate, values
 
 NO_SCATTER = {"scatter": 0}
 seeded = settings(max_examples=25, derandomize=True, deadline=None, database=None)

@@ -3,12 +3,12 @@ from functools import partial
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from independent import simulate, values
 from pytest import approx
 from scipy import optimize, stats
 
 from bootfit import FitError, InputError, fit_curve, fit_likelihood, fit_line
 from bootfit.core.solvers import jaxopt
-from independent import simulate, values
 
 T = np.linspace(0, 5, 30)
 ERRORS = np.linspace(0.03, 0.08, 30)
@@ -79,7 +79,7 @@ def test_a_batch_with_its_own_starts_and_one_hopeless_member():
     y = np.array([DECAY * k for k in range(12)])
     fit = fit_curve(decay, T, y, {"amp": np.arange(12.0), "tau": 1})
     assert fit.status[0] == "singular"
-    assert values(fit.params)[:, 1:].T == approx(scipy_fit(T, DECAY)[0] * np.c_[1:12, [1] * 11])
+    assert approx(scipy_fit(T, DECAY)[0] * np.c_[1:12, [1] * 11]) == values(fit.params)[:, 1:].T
 
 
 def test_a_changed_global_is_seen_and_a_new_lambda_compiles_nothing(compilations):

@@ -2,12 +2,12 @@
 
 import json
 
+import nist_models
 import numpy as np
 import pytest
+from independent import digits, read_nist, values
 
 import bootfit
-import nist_models
-from independent import digits, read_nist, values
 
 LIKELIHOODS = ["marginal", "vertical", "orthogonal", "york"]
 HOGG_CASES = {"all": np.arange(20), "id5-20": np.arange(4, 20), "drop_id3": np.r_[:2, 3:20]}

@@ -6,11 +6,11 @@ from pathlib import Path
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from independent import X, Y, simulate, values
 from pytest import approx
 
 from bootfit import InputError, fit_curve, fit_line, fit_plane, load
 from bootfit.runner import archive
-from independent import X, Y, simulate, values
 
 STORED = Path(__file__).parent / "stored"
 

@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
+from independent import values
 from pytest import approx
 from scipy import stats
 
 from bootfit import InputError, fit_polynomial, fit_surface
-from independent import values
 
 U, V = np.meshgrid(np.arange(-2.0, 3), np.arange(-2.0, 3))
 Q = 10 - (U - 0.5) ** 2 - 2 * (V + 0.25) ** 2

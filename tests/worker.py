@@ -5,11 +5,11 @@ import time
 
 import jax
 import numpy as np
+from independent import simulate, values
 
 import bootfit
 from bootfit.engine import replicates
 from bootfit.runner import checkpoint
-from independent import simulate, values
 
 REPLICATES, SETS = 40_003, 203
 

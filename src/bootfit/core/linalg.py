@@ -1,6 +1,7 @@
-"""Small symmetric systems, solved with array operations that batch well on any device."""
+"""Small symmetric systems. Every array may carry further, trailing axes of lanes."""
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
@@ -11,40 +12,52 @@ def solve_free(matrix: Array, right: Array, free: ArrayLike = True) -> tuple[Arr
     Returns the solution, 0 outside the block, and the pivots as fractions of the diagonal.
     A pivot that is not positive is replaced by its size, so a Newton step always leads downhill.
     """
-    size = len(matrix)
-    index = jnp.arange(size)
-    free = jnp.broadcast_to(free, (size,))
-    matrix = jnp.where(free[:, None] & free, matrix, jnp.eye(size, dtype=matrix.dtype))
-    diagonal = abs(jnp.where(index[:, None] == index, matrix, 0).sum(1))
-    diagonal = jnp.where(diagonal > 0, diagonal, 1)
-    least = _least_pivot(matrix)
+    size, lanes = len(matrix), (1,) * (matrix.ndim - 2)
+    free = jnp.broadcast_to(free, matrix.shape[1:])
+    matrix = jnp.where(free[:, None] & free, matrix, _identity(matrix))
+    scales = abs(diagonal(matrix))
+    scales = jnp.where(scales > 0, scales, 1)
+    table = jnp.concatenate([matrix, jnp.where(free[:, None], right, 0)], axis=1)
+    rows = np.arange(size, dtype=np.int32).reshape(-1, 1, *lanes)
+    columns = np.arange(table.shape[1], dtype=np.int32).reshape(1, -1, *lanes)
 
     def eliminate(k: Array, table: Array) -> Array:
-        row = lax.dynamic_index_in_dim(table, k, 0, allow_negative_indices=False)
-        column = lax.dynamic_index_in_dim(table, k, 1, allow_negative_indices=False)
-        pivot = lax.dynamic_index_in_dim(row, k, 1, allow_negative_indices=False)
-        scale = lax.dynamic_index_in_dim(diagonal, k, keepdims=False, allow_negative_indices=False)
-        row = row * (1 / jnp.maximum(abs(pivot), least * scale))
-        reduced = jnp.where((index == k)[:, None], row, table - column * row)
-        # Column k is finished with, so from here on it keeps the pivot.
-        place = jnp.arange(table.shape[1])
-        return jnp.where(place > k, reduced, jnp.where(place == k, pivot / scale, table))
+        def kth(array: Array, axis: int) -> Array:
+            return lax.dynamic_index_in_dim(array, k, axis, allow_negative_indices=False)
 
-    table = jnp.concatenate([matrix, jnp.where(free[:, None], right, 0)], axis=1)
-    table = lax.fori_loop(0, size, eliminate, table)
+        row, column, scale = kth(table, 0), kth(table, 1), kth(scales, 0)
+        pivot = kth(row, 1)
+        row = row * (1 / jnp.maximum(abs(pivot), _least_pivot(matrix) * scale))
+        reduced = jnp.where(rows == k, row, table - column * row)
+        # Column k is finished with, so from here on it keeps the pivot.
+        return jnp.where(columns > k, reduced, jnp.where(columns == k, pivot / scale, table))
+
+    table = lax.fori_loop(np.int32(0), np.int32(size), eliminate, table)
     return table[:, size:], table[0, :size]
 
 
 def invert_free(matrix: Array, free: ArrayLike = True) -> tuple[Array, Array]:
     """The inverse of the ``free`` block, and whether that block is safely positive definite."""
-    inverse, pivots = solve_free(matrix, jnp.eye(len(matrix), dtype=matrix.dtype), free)
+    inverse, pivots = solve_free(matrix, jnp.asarray(_identity(matrix)), free)
     # Rounding can leave a singular matrix with fair pivots, but not with a fair inverse.
-    inflation = jnp.diag(inverse) * jnp.diag(matrix)
-    return inverse, is_definite(pivots) & jnp.all(inflation * _least_pivot(matrix) < 1)
+    inflation = diagonal(inverse) * diagonal(matrix)
+    return inverse, is_definite(pivots) & (inflation.max(0) * _least_pivot(matrix) < 1)
 
 
 def is_definite(pivots: Array) -> Array:
-    return jnp.all(pivots > _least_pivot(pivots))
+    return pivots.min(0) > _least_pivot(pivots)
+
+
+def diagonal(matrix: Array) -> Array:
+    return lax.slice_in_dim(matrix.reshape(-1, *matrix.shape[2:]), 0, None, len(matrix) + 1)
+
+
+def add_to_diagonal(matrix: Array, vector: Array) -> Array:
+    return jnp.where(_identity(matrix) > 0, matrix + vector, matrix)
+
+
+def _identity(like: Array) -> np.ndarray:
+    return np.eye(len(like), dtype=like.dtype).reshape(like.shape[:2] + (1,) * (like.ndim - 2))
 
 
 def _least_pivot(like: Array) -> float:

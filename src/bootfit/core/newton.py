@@ -1,4 +1,7 @@
-"""One bound-aware Newton step, and the unit-free measure of how far the optimum is."""
+"""One bound-aware Newton step, and the unit-free measure of how far the optimum is.
+
+Everything here, the problem included, may carry a last axis of lanes.
+"""
 
 from typing import NamedTuple
 
@@ -6,7 +9,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from bootfit.core.linalg import is_definite, solve_free
+from bootfit.core.linalg import add_to_diagonal, diagonal, is_definite, solve_free
 from bootfit.core.problem import Expansion, Problem
 
 #: The distances from the optimum, in standard errors, at which a solve has converged.
@@ -32,10 +35,10 @@ def direction(
     problem: Problem, theta: Array, at: Expansion, damping: Array | None = None
 ) -> Direction:
     """The Newton step in the free coordinates, with ``damping`` added to the diagonal."""
-    curvature = at.curvature if damping is None else at.curvature + jnp.diag(damping)
+    curvature = at.curvature if damping is None else add_to_diagonal(at.curvature, damping)
     free = ~held(problem, theta, at.gradient)
     solution, pivots = solve_free(curvature, at.gradient[:, None], free)
-    return Direction(-solution[:, 0], jnp.sum(at.gradient * solution[:, 0]), is_definite(pivots))
+    return Direction(-solution[:, 0], jnp.sum(at.gradient * solution[:, 0], 0), is_definite(pivots))
 
 
 def advance(problem: Problem, theta: Array, step: Array) -> Array:
@@ -45,15 +48,15 @@ def advance(problem: Problem, theta: Array, step: Array) -> Array:
     wall = jnp.where(step > 0, high, low)
     blocked = (wall != theta) & (step != 0)
     fraction = jnp.where(blocked, (wall - theta) / jnp.where(blocked, step, 1), jnp.inf)
-    taken = jnp.minimum(fraction.min(), 1)
+    taken = jnp.minimum(fraction.min(0), 1)
     return jnp.where(fraction <= taken, wall, jnp.clip(theta + taken * step, low, high))
 
 
 def rounding_floor(problem: Problem, theta: Array, at: Expansion) -> Array:
     """The decrement that rounding of the coordinates and the data alone can cause."""
     grain = 4 * jnp.finfo(theta.dtype).eps * jnp.maximum(abs(theta), problem.least_magnitude)
-    from_coordinates = jnp.where(problem.free, abs(jnp.diag(at.curvature)) * grain**2, 0)
-    return problem.rounding + from_coordinates.sum()
+    from_coordinates = jnp.where(problem.free, abs(diagonal(at.curvature)) * grain**2, 0)
+    return problem.rounding + jnp.sum(from_coordinates, 0)
 
 
 def decrement_at(distance: ArrayLike, dispersion: Array) -> Array:

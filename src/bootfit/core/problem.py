@@ -32,6 +32,8 @@ class Problem(ABC):
 
     The solver works in coordinates θ within ``lower`` and ``upper``; equal bounds pin one.
     The first ``len(names)`` coordinates give the parameters, and any others are nuisances.
+    ``reach``, ``damping_weights``, ``judge`` and ``dispersion`` run inside the solver's loop,
+    where all their arrays, and the problem's own, may carry a last axis of lanes.
     """
 
     names: tuple[str, ...] = field(metadata=STATIC)
@@ -189,7 +191,7 @@ class Problem(ABC):
     def dispersion(self, value: Array, n: Array) -> Array:
         """The rise in deviance at one standard error."""
         if self.estimates_noise:
-            return value / (n - self.free.sum())
+            return value / (n - self.free.sum(0))
         return jnp.ones_like(n)
 
     def offset(self, sample: Sample) -> ArrayLike:

@@ -4,19 +4,17 @@ Nothing here is trusted unless an exact pass over the replicate's rows shows a p
 definite curvature and a small decrement. Whatever fails that goes to the safeguarded search.
 """
 
-from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike
 
 from bootfit.core import newton
 from bootfit.core.data import Sample
+from bootfit.core.lanes import Lanes
 from bootfit.core.problem import Expansion, Problem
-from bootfit.core.resample import Change
 from bootfit.core.status import Status
 from bootfit.core.sums import TILE_ENTRIES, expand, expand_shared
 
@@ -42,66 +40,41 @@ def unsettled(refined: Refined) -> Any:
 
 
 def refine(
-    problem: Problem,
-    sample: Sample,
-    optimum: Array,
-    changes: Change,
-    start: Refined,
-    *,
-    leave: ArrayLike,
-    complete: Callable[[Problem], Problem],
-    shared: bool,
+    problem: Problem, sample: Sample, optimum: Array, start: Refined, lanes: Lanes, leave: ArrayLike
 ) -> Refined:
-    """Step a chunk of replicates together until no more than ``leave`` are unsettled.
+    """Step a chunk of replicates together until no more than the share ``leave`` is unsettled.
 
-    ``problem``, ``sample`` and ``optimum`` are ``shared`` by all, or have a leading axis too;
-    ``complete`` adds to one problem whatever never has that axis.
     A replicate's steps do not depend on its neighbours, nor on being left and resumed.
     """
-    axis = None if shared else 0
+    screened, n = lanes.each(lambda problem, sample: problem.screen(sample))(problem, sample)
+    status = jnp.where(screened == Status.OK, start.status, screened)
+    start = start._replace(theta=start.theta.T, status=status)
+    step = partial(_step, lanes.last(problem, sample), n)
+    size = sample.weights.shape[-1]
 
-    def screen(problem: Problem, sample: Sample, change: Change) -> tuple[Array, Array]:
-        return problem.screen(change.applied_to(sample))
-
-    def evaluate(theta: Array, curvature: Array | None) -> Expansion:
-        def one(problem: Problem, sample: Sample, change: Change, *point: Any) -> Expansion:
-            return expand(
-                complete(problem),
-                point[0],
-                change.applied_to(sample),
-                gauss_newton=problem.quadratic,
-                value=problem.estimates_noise,
-                known_curvature=point[1],
-            )
-
-        return jax.vmap(one, (axis, axis, 0, 0, 0))(problem, sample, changes, theta, curvature)
-
-    screened, n = jax.vmap(screen, (axis, axis, 0))(problem, sample, changes)
-    start = start._replace(status=jnp.where(screened == Status.OK, start.status, screened))
-    step = jax.vmap(_step, (axis, 0, 0, 0))
-
-    entries = sample.weights.size * optimum.size**2
-    if problem.quadratic and shared and changes.rows is None and entries <= 16 * TILE_ENTRIES:
-        return step(
-            problem, expand_shared(problem, optimum, sample.rows, changes.weights), n, start
-        )
+    def evaluate(theta: Array, curvature: Array | None = None) -> Expansion:
+        options = {"gauss_newton": problem.quadratic, "value": problem.estimates_noise}
+        return expand(problem, theta, sample, lanes, known_curvature=curvature, **options)
 
     def one_round(now: Refined) -> Refined:
-        at = evaluate(now.theta, None)
-        now = step(problem, at, n, now)
-        if sample.weights.shape[-1] < STEADY_ROWS or problem.quadratic:
-            return now
-        reuse = jax.vmap(partial(_step, fresh=False), (axis, 0, 0, 0))
+        at = evaluate(now.theta)
+        if size < STEADY_ROWS or problem.quadratic:
+            return step(at, now)
         return lax.while_loop(
             lambda now: jnp.any(unsettled(now) & (now.passes % ROUND != 0)),
-            lambda now: reuse(problem, evaluate(now.theta, at.curvature), n, now),
-            now,
+            lambda now: step(evaluate(now.theta, at.curvature), now, fresh=False),
+            step(at, now),
         )
 
-    return lax.while_loop(lambda now: unsettled(now).sum() > leave, one_round, start)
+    same_rows = lanes.sample_axes.rows is None
+    if problem.quadratic and same_rows and size * optimum.size**2 <= 16 * TILE_ENTRIES:
+        end = step(expand_shared(problem, optimum, sample.rows, sample.weights), start)
+    else:
+        end = lax.while_loop(lambda now: unsettled(now).mean() > leave, one_round, start)
+    return lanes.first(end)
 
 
-def _step(problem: Problem, at: Expansion, n: Array, now: Refined, fresh: bool = True) -> Refined:
+def _step(problem: Problem, n: Array, at: Expansion, now: Refined, fresh: bool = True) -> Refined:
     onward = newton.direction(problem, now.theta, at)
     theta = newton.advance(problem, now.theta, onward.step)
     verdict, spike = problem.judge(theta, at.curvature)
@@ -115,7 +88,7 @@ def _step(problem: Problem, at: Expansion, n: Array, now: Refined, fresh: bool =
     confirmed = sound & (near | problem.quadratic)
     gave_up = ~jnp.isfinite(onward.decrement) | (problem.quadratic & ~confirmed)
     # With nothing to limit its steps, a lost descent could land in any far minimum.
-    unlimited = jnp.isinf(problem.reach(theta)).any()
+    unlimited = jnp.isinf(problem.reach(theta)).any(0)
     gave_up |= unlimited & ~confirmed & (~onward.definite | (onward.decrement > now.decrement))
     active = unsettled(now)
     return Refined(

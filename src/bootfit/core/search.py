@@ -1,20 +1,20 @@
 """Finding the best minimum from several starts."""
 
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike
 
 from bootfit.core.data import Sample, choose
+from bootfit.core.lanes import Lanes
 from bootfit.core.newton import FIT_TOLERANCE
 from bootfit.core.problem import Expansion, Problem
 from bootfit.core.solvers import Newton, NewtonState, StockSolver, run_stock
 from bootfit.core.status import Status, first_failure
-from bootfit.core.sums import zero_expansion
+from bootfit.core.sums import expand
 
-LANES = "lanes"
 #: A goal that only rounding can stop short of.
 POLISHED = 1e-13
 #: Passes allowed from one start. A user's curve may have a long valley to follow.
@@ -30,9 +30,8 @@ class Effort(NamedTuple):
     goal: ArrayLike = FIT_TOLERANCE
     #: Passes over the rows in all, after which the search is ``UNFINISHED``.
     passes: ArrayLike = 2**30
-    #: Leave the search ``UNFINISHED`` once no more than this share of its batch still runs.
-    #: For callers that ``vmap`` with the axis name ``LANES``.
-    leave: ArrayLike | None = None
+    #: Leave the search ``UNFINISHED`` once no more than this share of the lanes still runs.
+    leave: ArrayLike = 0.0
 
 
 class Minimum(NamedTuple):
@@ -60,31 +59,50 @@ def search(
     warm: Array,
     effort: Effort,
     solver: StockSolver | None = None,
+    lanes: Lanes = Lanes(),  # noqa: B008
 ) -> Minimum:
     """Descend from ``warm``, unless it is NaN, and from the problem's starts.
 
     All descents share one flat loop, so in a batch a slow start in one member does not hold
     back the others' next starts.
     """
-    screened, n = problem.screen(sample)
-    starts = jnp.concatenate([warm[None], problem.starts(sample)])
-    starts = jnp.clip(starts, problem.lower, problem.upper)
-    if solver is not None:
-        starts = lax.map(partial(run_stock, solver, problem, sample), starts)
-    needed = jnp.where(effort.thorough, problem.starts_needed(n), 0)
+
+    def prelude(problem: Problem, sample: Sample, warm: Array, thorough: Array) -> Any:
+        screened, n = problem.screen(sample)
+        starts = jnp.concatenate([warm[None], problem.starts(sample)])
+        starts = jnp.clip(starts, problem.lower, problem.upper)
+        if solver is not None:
+            starts = lax.map(partial(run_stock, solver, problem, sample), starts)
+        first = jnp.isnan(warm).any().astype(jnp.int32)
+        return screened, n, starts, first, jnp.where(thorough, problem.starts_needed(n), 0)
+
+    def evaluate(theta: Array) -> Expansion:
+        return expand(problem, theta, sample, lanes, gauss_newton=problem.gauss_newton_search)
+
+    screened, n, starts, first, needed = lanes.each(prelude, 0, 0)(
+        problem, sample, warm, effort.thorough
+    )
+    guide, newton = lanes.last(problem, sample), Newton(effort.goal)
     most_passes = PASSES_PER_CURVE_START if problem.gauss_newton_search else PASSES_PER_START
-    newton = Newton(effort.goal)
+
+    def descent_from(attempt: Array) -> tuple[Array, NewtonState]:
+        start = lax.select_n(
+            jnp.broadcast_to(jnp.minimum(attempt, len(starts) - 1), starts.shape[1:]), *starts
+        )
+        return start, newton.init_state(start, guide)
 
     def step(now: _Progress) -> _Progress:
-        theta, descent = newton.update(now.theta, now.descent, problem, sample, n, now.attempt - 1)
-        dispersion = problem.dispersion(descent.at.value, n)
+        theta, descent = newton.update(now.theta, now.descent, guide, evaluate, n, now.attempt - 1)
+        dispersion = guide.dispersion(descent.at.value, n)
         hopeless = _cannot_win(descent, now.best, dispersion)
         ended = (descent.error == 0) | hopeless | (descent.iter_num >= most_passes)
         if solver is not None:
             # Newton may polish a stock solver's answer, but not do its work.
             ended |= ~(descent.decrement <= 1e-2 * dispersion) & ~descent.close
+        # A finished lane goes on computing, but nothing that it finds is kept.
+        ended &= now.searching
 
-        found = _describe(problem, theta, descent, hopeless)
+        found = _describe(guide, theta, descent, hopeless)
         wins = _wins(found, now.best, dispersion) & ~hopeless
         gap = _rival_gap(found, now.best, dispersion, wins & (now.best_attempt == 0))
         best = choose(ended & wins, found, now.best)
@@ -92,48 +110,31 @@ def search(
 
         attempt = now.attempt + ended
         unsatisfied = (attempt <= needed) | (best.status != Status.OK) | best.spike
-        start = starts[jnp.minimum(attempt, len(starts) - 1)]
         return _Progress(
             attempt,
             now.passes + 1,
-            (attempt < len(starts)) & unsatisfied,
-            *choose(ended, (start, newton.init_state(start, problem)), (theta, descent)),
+            now.searching & (attempt < len(starts)) & unsatisfied,
+            *choose(ended, descent_from(attempt), (theta, descent)),
             best,
             jnp.where(ended & wins, now.attempt, now.best_attempt),
         )
 
-    first = jnp.isnan(warm).any().astype(jnp.int32)
-    infinity = jnp.full((), jnp.inf, warm.dtype)
-    nothing = Minimum(
-        starts[1],
-        zero_expansion(warm)._replace(value=infinity),
-        jnp.int32(Status.NOT_FINITE),
-        jnp.asarray(False),
-        infinity,
-    )
-    begin = _Progress(
-        first,
-        jnp.int32(0),
-        screened == Status.OK,
-        starts[first],
-        newton.init_state(starts[first], problem),
-        nothing,
-        jnp.int32(-1),
-    )
-
     def go_on(now: _Progress) -> Array:
-        within_budget = now.searching & (now.passes < effort.passes)
-        if effort.leave is None:
-            return within_budget
-        return within_budget & (lax.pmean(jnp.float32(within_budget), LANES) > effort.leave)
+        return (now.searching.mean(dtype=jnp.float32) > effort.leave) & (now.passes < effort.passes)
 
+    theta, descent = descent_from(first)
+    unsolved = jnp.full_like(first, Status.NOT_FINITE)
+    nothing = Minimum(starts[1], descent.at, unsolved, descent.converged, descent.at.value)
+    begin = _Progress(
+        first, jnp.int32(0), screened == Status.OK, theta, descent, nothing, first - 2
+    )
     end = lax.while_loop(go_on, step, begin)
     status = first_failure(
         (screened != Status.OK, screened),
         (end.searching, Status.UNFINISHED),
         (True, end.best.status),
     )
-    return end.best._replace(status=status)
+    return lanes.first(end.best._replace(status=status))
 
 
 def _describe(problem: Problem, theta: Array, descent: NewtonState, abandoned: Array) -> Minimum:
@@ -144,7 +145,9 @@ def _describe(problem: Problem, theta: Array, descent: NewtonState, abandoned: A
         (~descent.converged & ~abandoned, Status.NOT_CONVERGED),
         (~descent.definite, Status.SINGULAR),
     )
-    return Minimum(theta, descent.at, status, jnp.asarray(spike), descent.at.value)
+    return Minimum(
+        theta, descent.at, status, jnp.broadcast_to(spike, status.shape), descent.at.value
+    )
 
 
 def _regular(minimum: Minimum) -> Array:
@@ -169,8 +172,8 @@ def _wins(found: Minimum, best: Minimum, dispersion: Array) -> Array:
 
 def _rival_gap(found: Minimum, best: Minimum, dispersion: Array, warm_beaten: Array) -> Array:
     apart = found.theta - best.theta
-    bend = jnp.sum(apart[:, None] * best.at.curvature * apart)
-    distinct = abs(bend) + abs(jnp.sum(best.at.gradient * apart)) > 0.2 * dispersion
+    bend = jnp.sum(jnp.sum(apart[:, None] * best.at.curvature, 0) * apart, 0)
+    distinct = abs(bend) + abs(jnp.sum(best.at.gradient * apart, 0)) > 0.2 * dispersion
     rivals = _regular(found) & _regular(best) & distinct
     gap = jnp.where(warm_beaten, 0, abs(found.at.value - best.at.value) / dispersion)
     # A new best leaves the earlier rivals behind by more than it does the old best.

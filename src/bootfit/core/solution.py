@@ -1,6 +1,7 @@
 """The pure interface: solves that can be compiled, batched and differentiated."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -21,8 +22,16 @@ from bootfit.core.sums import expand_densely, objective
 #: Rows × replicates solved together.
 CHUNK_POINTS = 2**16
 
-# GPUs would otherwise round float32 matrix products to 10 bits.
-_full_precision = partial(jax.default_matmul_precision, "highest")
+
+@contextmanager
+def arithmetic() -> Iterator[None]:
+    """The settings that the core assumes; a GPU would round float32 products to 10 bits."""
+    with (
+        jax.default_matmul_precision("highest"),
+        jax.numpy_rank_promotion("allow"),
+        jax.numpy_dtype_promotion("standard"),
+    ):
+        yield
 
 
 @jax.tree_util.register_dataclass
@@ -62,13 +71,13 @@ def solve(model: Model, data: Data, *, solver: StockSolver | None = None) -> Sol
     Derivatives of any order come from the implicit function theorem. Those of a failed solve
     are 0, so it does not disturb the rest of a batch.
     """
-    with _full_precision():
+    with arithmetic():
         return _solve(model.bind(data), data, solver)
 
 
 def covariance(model: Model, data: Data, solution: Solution) -> Array:
     """The covariance of ``solution``'s parameters, in the order of ``solution.names``."""
-    with _full_precision():
+    with arithmetic():
         return _covariance(model.bind(data), data, solution)
 
 
@@ -82,7 +91,7 @@ def bootstrap(
     """
     if method not in METHODS:
         raise ValueError(f"method must be one of {', '.join(METHODS)}; got {method!r}")
-    with _full_precision():
+    with arithmetic():
         return _bootstrap(key, model.bind(data), data, solution, n, method)
 
 
@@ -92,7 +101,7 @@ def deviance(model: Model, data: Data, params: dict[str, Array]) -> Array:
     A marginal likelihood with x errors also takes the distribution of the true x, as
     ``x_mean`` and ``x_width`` (or the matrix ``x_cov``).
     """
-    with _full_precision():
+    with arithmetic():
         problem, sample = prepare(model.bind(data), data)
         value = objective(problem, problem.all_coordinates(params), sample)
         return jnp.where(problem.status == Status.OK, value + problem.offset(sample), jnp.nan)

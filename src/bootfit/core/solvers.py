@@ -13,6 +13,7 @@ from jax.typing import ArrayLike
 
 from bootfit.core import newton
 from bootfit.core.data import Sample, choose
+from bootfit.core.linalg import diagonal
 from bootfit.core.problem import Expansion, Problem
 from bootfit.core.sums import expand, objective, zero_expansion
 from bootfit.errors import InputError
@@ -50,7 +51,8 @@ class Newton(jaxopt.base.IterativeSolver):
     """Newton's method with Levenberg–Marquardt damping, within bounds.
 
     Each update makes exactly one pass over the rows, at the trial point, so batched solves
-    never wait for one another's line search. ``goal`` is the distance from the optimum, in
+    never wait for one another's line search; the state may carry a last axis of lanes.
+    ``goal`` is the distance from the optimum, in
     standard errors, at which to stop; steps that no longer shrink stop it too.
     """
 
@@ -66,8 +68,9 @@ class Newton(jaxopt.base.IterativeSolver):
         """Callers compile the whole search, so ``update`` needs no ``jit`` of its own."""
 
     def init_state(self, init_params: Array, problem: Problem, *_: Any) -> NewtonState:
-        number = partial(jnp.asarray, dtype=init_params.dtype)
-        no, zero = jnp.asarray(False), jnp.int32(0)
+        lanes = init_params.shape[1:]
+        number = partial(jnp.full, lanes, dtype=init_params.dtype)
+        no, zero = jnp.zeros(lanes, bool), jnp.zeros(lanes, jnp.int32)
         return NewtonState(
             iter_num=zero,
             error=number(1),
@@ -88,13 +91,13 @@ class Newton(jaxopt.base.IterativeSolver):
         params: Array,
         state: NewtonState,
         problem: Problem,
-        sample: Sample,
+        evaluate: Callable[[Array], Expansion],
         n: Array,
         attempt: ArrayLike = 0,
     ) -> jaxopt.OptStep:
-        tried = expand(problem, state.trial, sample, gauss_newton=problem.gauss_newton_search)
+        tried = evaluate(state.trial)
         onward = newton.direction(problem, state.trial, tried)
-        finite = jnp.isfinite(tried.value + tried.curvature.sum() + tried.gradient.sum())
+        finite = jnp.isfinite(tried.value + jnp.sum(diagonal(tried.curvature) + tried.gradient, 0))
         quality = jnp.where(
             state.close,
             (onward.decrement < state.decrement) & onward.definite,
@@ -111,14 +114,14 @@ class Newton(jaxopt.base.IterativeSolver):
         # Nielsen's rule: relax smoothly after a good step, tighten ever faster after bad ones.
         relax = jnp.maximum(0.1, 1 - (2 * jnp.minimum(quality, 1) - 1) ** 3)
         relax = jnp.where(state.iter_num == 0, 1, relax)
-        damping = state.damping * jnp.where(accept, relax, jnp.exp2(1 + rejections).astype(n.dtype))
+        damping = state.damping * jnp.where(accept, relax, (2 << rejections).astype(n.dtype))
         damping = jnp.maximum(damping, jnp.finfo(theta.dtype).eps ** 1.5)
-        scale = jnp.maximum(abs(jnp.diag(at.curvature)), 0.5 * state.damping_scale)
+        scale = jnp.maximum(abs(diagonal(at.curvature)), 0.5 * state.damping_scale)
         weights = problem.damping_weights(theta, scale, attempt)
         step = newton.direction(problem, theta, at, damping * weights).step
         trial = newton.advance(problem, theta, step)
         step = trial - theta
-        gain = -jnp.sum(step * (at.gradient + 0.5 * jnp.sum(at.curvature * step, 1)))
+        gain = -jnp.sum(step * (at.gradient + 0.5 * jnp.sum(at.curvature * step[:, None], 0)), 0)
 
         dispersion = problem.dispersion(at.value, n)
         floor = newton.rounding_floor(problem, theta, at)

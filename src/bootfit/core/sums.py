@@ -9,6 +9,7 @@ import numpy as np
 from jax import Array, lax
 
 from bootfit.core.data import Sample
+from bootfit.core.lanes import Lanes
 from bootfit.core.problem import Coordinates, Expansion, Problem
 
 Carry = TypeVar("Carry")
@@ -60,6 +61,7 @@ def expand(
     problem: Problem,
     theta: Array,
     sample: Sample,
+    lanes: Lanes = Lanes(),  # noqa: B008
     *,
     gauss_newton: bool,
     value: bool = True,
@@ -71,29 +73,42 @@ def expand(
     """
     size = len(theta)
     if size > MOST_UNROLLED or problem.quadratic:
-        return expand_densely(problem, theta, sample, gauss_newton=gauss_newton)
-    scalars = tuple(theta)
+        dense = lanes.each(lambda p, s, at: expand_densely(p, at, s, gauss_newton=gauss_newton), -1)
+        return dense(problem, sample, theta)
 
-    def terms(row: Any) -> tuple[Any, ...]:
-        curvature = []
-        if gauss_newton:
-            slopes = [_along(lambda at: problem.scores(at, row), scalars, i) for i in range(size)]
-            curvature = [2 * _dot(a, b) for i, a in enumerate(slopes) for b in slopes[i:]]
-            if problem.gauss_newton_errors:
-                scores = problem.scores(scalars, row)
-                return _dot(scores, scores), [2 * _dot(scores, s) for s in slopes], curvature
-        # Tracing the gradient once, not once for each of its derivatives, shortens compilation.
-        gradient = jax.jit(jax.grad(lambda at: problem.deviance(at, row)), inline=True)
-        if not gauss_newton and known_curvature is None:
-            curvature = [h for i in range(size) for h in _along(gradient, scalars, i)[i:]]
-        return problem.deviance(scalars, row) if value else None, gradient(scalars), curvature
+    def sums(problem: Problem, sample: Sample, scalars: tuple[Array, ...]) -> Any:
+        wanted = (gauss_newton, value, known_curvature is None)
+        return total(lambda row: _row_terms(problem, scalars, row, *wanted), sample)
 
-    deviance, gradient, curvature = total(terms, sample)
-    return Expansion(
-        jnp.zeros((), theta.dtype) if deviance is None else deviance,
-        jnp.stack(gradient),
-        _symmetric(jnp.stack(curvature), size) if known_curvature is None else known_curvature,
-    )
+    deviance, gradient, upper = lanes.each(sums, -1)(problem, sample, tuple(theta))
+    if known_curvature is None:
+        entries = jnp.stack([upper[place] for place in _places(size).flat])
+        known_curvature = entries.reshape(size, *theta.shape)
+    deviance = jnp.zeros_like(gradient[0]) if deviance is None else deviance
+    return Expansion(deviance, jnp.stack(gradient), known_curvature)
+
+
+def _row_terms(
+    problem: Problem,
+    theta: tuple[Array, ...],
+    row: Any,
+    gauss_newton: bool,
+    value: bool,
+    bends: bool,
+) -> tuple[Any, ...]:
+    """One row's deviance, its gradient and the upper triangle of its curvature, as scalars."""
+    upper, axes = [], range(len(theta))
+    if gauss_newton:
+        slopes = [_along(lambda at: problem.scores(at, row), theta, i) for i in axes]
+        upper = [2 * _dot(a, b) for i, a in enumerate(slopes) for b in slopes[i:]]
+        if problem.gauss_newton_errors:
+            scores = problem.scores(theta, row)
+            return _dot(scores, scores), [2 * _dot(scores, slope) for slope in slopes], upper
+    # Tracing the gradient once, not once for each of its derivatives, shortens compilation.
+    gradient = jax.jit(jax.grad(lambda at: problem.deviance(at, row)), inline=True)
+    if bends and not gauss_newton:
+        upper = [entry for i in axes for entry in _along(gradient, theta, i)[i:]]
+    return problem.deviance(theta, row) if value else None, gradient(theta), upper
 
 
 def expand_densely(
@@ -115,7 +130,10 @@ def expand_densely(
 
 
 def expand_shared(problem: Problem, theta: Array, rows: Any, weights: Array) -> Expansion:
-    """``expand`` for (L, N) weights on the same rows at the same point, as one matrix product."""
+    """``expand`` for (L, N) weights on the same rows at the same point, as one matrix product.
+
+    The lanes come out last.
+    """
     upper = np.triu_indices(len(theta))
 
     def terms(row: Any) -> Array:
@@ -123,13 +141,15 @@ def expand_shared(problem: Problem, theta: Array, rows: Any, weights: Array) -> 
         curvature = jax.hessian(problem.deviance)(theta, row)
         return jnp.concatenate([value[None], gradient, curvature[upper]])
 
-    sums = weights @ jax.vmap(terms)(rows)
-    value, gradient, curvature = jnp.split(sums, [1, 1 + len(theta)], axis=1)
-    return Expansion(value[:, 0], gradient, jax.vmap(_symmetric, (0, None))(curvature, len(theta)))
+    sums = (weights @ jax.vmap(terms)(rows)).T
+    value, gradient, curvature = jnp.split(sums, [1, 1 + len(theta)])
+    return Expansion(value[0], gradient, curvature[_places(len(theta))])
 
 
 def zero_expansion(theta: Array) -> Expansion:
-    return Expansion(*(jnp.zeros(theta.shape * rank, theta.dtype) for rank in range(3)))
+    return Expansion(
+        *(jnp.zeros(theta.shape[:1] * rank + theta.shape[1:], theta.dtype) for rank in range(3))
+    )
 
 
 def _along(function: Callable[[Coordinates], Any], at: tuple[Array, ...], i: int) -> Any:
@@ -144,7 +164,8 @@ def _dot(left: Any, right: Any) -> Array:
     return sum(rest, first)
 
 
-def _symmetric(upper: Array, size: int) -> Array:
+def _places(size: int) -> np.ndarray:
+    """Where each entry of a symmetric matrix stands in a list of its upper triangle."""
     place = np.zeros((size, size), int)
-    place[np.triu_indices(size)] = np.arange(len(upper))
-    return upper[np.maximum(place, place.T)]
+    place[np.triu_indices(size)] = np.arange(size * (size + 1) // 2)
+    return np.maximum(place, place.T)

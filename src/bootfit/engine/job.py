@@ -26,7 +26,7 @@ SETTINGS = ("start", "bounds", "fixed", "pivot", "origin")
 #: Up to this many members are solved one by one, with the program that a single fit compiles.
 FEW_MEMBERS = 8
 #: A safeguarded search keeps more per lane than a replicate does.
-SEARCH_SHARE = 0.25
+SEARCH_SHARE = 0.5
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,7 @@ copied to every lane; problems cross the boundary without it.
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -14,11 +15,12 @@ from jax import Array, lax
 
 from bootfit.core import uncertainty
 from bootfit.core.data import Sample
+from bootfit.core.lanes import Lanes
 from bootfit.core.optimum import Optimum, describe, prepare
 from bootfit.core.problem import Problem
 from bootfit.core.refine import Refined, refine
 from bootfit.core.resample import Change, Design, count, draw
-from bootfit.core.search import LANES, Effort, search
+from bootfit.core.search import Effort, Minimum, search
 from bootfit.core.solvers import StockSolver
 
 
@@ -67,32 +69,36 @@ def standardise(model: Any, lanes: Any) -> tuple[Problem, Sample]:
 
 
 def find_optima(
-    shared: tuple[Functions, Effort], lanes: Searches, *, solver: StockSolver | None, single: bool
+    shared: tuple[Functions, Effort], inputs: Searches, *, solver: StockSolver | None, single: bool
 ) -> Optimum:
     functions, effort = shared
-    if len(lanes.warm) == 1:
-        effort = effort._replace(leave=None)
+    problem = _over_lanes(lambda problem, pins: problem.pin(pins), inputs.problem, inputs.pins)
+    working = (problem, inputs.sample, inputs.warm, inputs.thorough)
+    working = _cast(working, jnp.float32 if single else jnp.float64)
 
-    def one(lane: Searches) -> Optimum:
-        problem = with_function(lane.problem, functions.double).pin(lane.pins)
-        inputs = (problem, lane.sample, lane.warm, effort._replace(thorough=lane.thorough))
-        if single:
-            inputs = _cast((with_function(problem, functions.single), *inputs[1:]), jnp.float32)
-        found = search(*inputs, solver)
+    def find(lanes: Lanes, problem: Problem, sample: Sample, warm: Array, thorough: Array) -> Any:
+        own = _cast(effort._replace(thorough=thorough), warm.dtype)
+        return search(with_function(problem, functions[single]), sample, warm, own, solver, lanes)
+
+    def finish(problem: Problem, sample: Sample, found: Minimum) -> Optimum:
         found = _cast(found, jnp.float64)._replace(theta=_widen(found.theta, problem))
-        return describe(problem, lane.sample, found)
+        return describe(with_function(problem, functions.double), sample, found)
 
-    return _over_lanes(one, lanes)
+    if len(inputs.warm) == 1:
+        found = _over_lanes(partial(find, Lanes()), *working)
+    else:
+        found = find(Lanes(len(inputs.warm), _axes(problem)), *working)
+    return _over_lanes(finish, problem, inputs.sample, found)
 
 
 def refine_replicates(
-    shared: tuple[Functions, Members, Array], lanes: Replicates, *, single: bool
+    shared: tuple[Functions, Members, Array], inputs: Replicates, *, single: bool
 ) -> tuple[Refined, Array, Change]:
     """Draw and refine replicates, leaving a share unsettled. Also returns their parameters."""
     functions, members, leave = shared
     alone = len(members.theta) == 1
     axis = None if alone else 0
-    members = jax.tree.map(lambda leaf: leaf[0 if alone else lanes.member], members)
+    members = jax.tree.map(lambda leaf: leaf[0 if alone else inputs.member], members)
 
     def resample(member: Members, number: Array, picks: Array | None) -> Change:
         if picks is not None:
@@ -100,15 +106,15 @@ def refine_replicates(
         problem = with_function(member.problem, functions.double)
         return draw(member.key, number, member.design, problem, member.theta, member.sample)
 
-    changes = jax.vmap(resample, (axis, 0, 0))(members, lanes.number, lanes.picks)
-    inputs = (members.problem, members.sample, members.theta, changes, lanes.state)
+    changes = jax.vmap(resample, (axis, 0, 0))(members, inputs.number, inputs.picks)
+    sample_axes = Sample(*(axis if part is None else 0 for part in changes))
+    lanes = Lanes(len(inputs.number), None if alone else _axes(members.problem), sample_axes)
+    working = (members.problem, changes.applied_to(members.sample), members.theta, inputs.state)
+    problem, sample, optimum, state = _cast(working, jnp.float32 if single else jnp.float64)
     refined = refine(
-        *_cast(inputs, jnp.float32 if single else jnp.float64),
-        leave=leave * len(lanes.number),
-        complete=lambda problem: with_function(problem, functions[single]),
-        shared=alone,
+        with_function(problem, functions[single]), sample, optimum, state, lanes, leave
     )
-    theta = jax.vmap(_widen, (0, axis))(refined.theta, members.problem)
+    theta = _widen(refined.theta, members.problem)
     params = jax.vmap(lambda problem, at: problem.params(at), (axis, 0))(members.problem, theta)
     return _cast(refined, jnp.float64)._replace(theta=theta), params, changes
 
@@ -150,10 +156,15 @@ def with_function(problem: Any, function: Any) -> Problem:
     return replace(problem, function=function) if hasattr(problem, "function") else problem
 
 
+def _axes(problem: Problem) -> Any:
+    """``vmap``'s axes for lanes of problems, once the shared function has joined them."""
+    return jax.tree.map(lambda _: 0, problem)
+
+
 def _over_lanes(function: Callable[..., Any], *lanes: Any) -> Any:
-    """``vmap``, except on a single lane: batching a loop doubles the time to trace it."""
+    """``vmap``, except on a single lane: that would only lengthen the tracing."""
     if len(jax.tree.leaves(lanes)[0]) > 1:
-        return jax.vmap(function, axis_name=LANES)(*lanes)
+        return jax.vmap(function)(*lanes)
     alone = function(*jax.tree.map(lambda leaf: lax.squeeze(leaf, [0]), lanes))
     return jax.tree.map(lambda leaf: lax.expand_dims(leaf, [0]), alone)
 

@@ -189,7 +189,7 @@ class LinearProblem(Problem):
         return linear_starts.starts_needed(n)
 
     def reach(self, theta: Array) -> Array:
-        index, d = np.arange(len(theta)), len(self.widths)
+        index, d = np.arange(len(theta)).reshape(-1, *[1] * (theta.ndim - 1)), len(self.widths)
         first_width = len(self.names) + d
         variances = (index == self.n_mean) | ((index >= first_width) & (index < first_width + d))
         return jnp.where(variances, REACH, 1 + 2 * abs(theta))
@@ -201,10 +201,10 @@ class LinearProblem(Problem):
 
     def judge(self, theta: Array, curvature: Array) -> tuple[ArrayLike, ArrayLike]:
         free = self.free[1 : self.n_mean]
-        lost = jnp.any(free & (abs(theta[1 : self.n_mean]) >= STEEPEST))
+        lost = jnp.any(free & (abs(theta[1 : self.n_mean]) >= STEEPEST), 0)
         spike = self.scatter.is_spike(curvature[0, 0]) & self.free[self.n_mean]
         for axis, width in enumerate(self.widths, len(self.names)):
-            lost |= free.any() & (theta[axis + len(self.widths)] <= 0)
+            lost |= free.any(0) & (theta[axis + len(self.widths)] <= 0)
             spike |= width.is_spike(curvature[axis, axis])
         return first_failure((lost, Status.SLOPE_NOT_IDENTIFIED)), spike
 

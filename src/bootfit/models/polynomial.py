@@ -12,7 +12,7 @@ from jax import Array, lax
 from jax.typing import ArrayLike
 
 from bootfit.core.data import Data, Sample
-from bootfit.core.linalg import invert_free
+from bootfit.core.linalg import diagonal, invert_free
 from bootfit.core.problem import STATIC, Coordinates, Problem
 from bootfit.core.status import Status, first_failure
 from bootfit.core.sums import fold_tiles
@@ -83,7 +83,7 @@ class PolynomialProblem(Problem):
     def judge(self, theta: Array, curvature: Array) -> tuple[ArrayLike, ArrayLike]:
         # On the full sample the curvature is 2 I, so a resample's can be held to a fixed floor.
         inverse, definite = invert_free(curvature)
-        full_rank = definite & (jnp.diag(inverse).max() * jnp.finfo(theta.dtype).eps < 1e-3)
+        full_rank = definite & (diagonal(inverse).max(0) * jnp.finfo(theta.dtype).eps < 1e-3)
         return first_failure((~full_rank, Status.RANK_DEFICIENT)), False
 
     @property

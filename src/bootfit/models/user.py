@@ -38,7 +38,7 @@ class UserProblem(Problem):
         size = jnp.where(attempt == 1, abs(self.start), abs(theta) + 1e-3 * abs(self.start))
         sized = (size > 0) & self.free
         size = jnp.where(sized, size, 1)
-        alike = jnp.max(bends * size**2, where=sized, initial=0) / size**2
+        alike = jnp.max(jnp.where(sized, bends * size**2, 0), 0) / size**2
         return jnp.where(sized & jnp.greater(attempt, 0), alike, bends)
 
 

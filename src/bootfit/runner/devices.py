@@ -13,27 +13,19 @@ import jax
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec, SingleDeviceSharding
 
+from bootfit.core.solution import arithmetic
 from bootfit.errors import InputError
+from bootfit.runner.compiler import cpu_options
 
 #: Rows × lanes in one chunk on a CPU: enough to hide the cost of a launch, and still in cache.
-CPU_POINTS = 2**16
+#: A power of two would make the rows of a solver's state collide in the cache.
+CPU_POINTS = 64_000
 #: Long data sets get up to this many lanes, in up to eight times as many points.
-LEAST_CPU_LANES = 128
+LEAST_CPU_LANES = 120
 #: A generous count of the bytes that one row of one lane needs while a chunk is solved.
 BYTES_PER_POINT = 256
 MOST_ACCELERATOR_POINTS = 2**26
 
-# Lets the compiler reorder sums, without which it will not vectorise them. NaN, infinity,
-# division and the elementary functions keep their IEEE meaning.
-CPU_OPTIONS = {
-    "xla_cpu_enable_fast_math": True,
-    "xla_cpu_fast_math_honor_nans": True,
-    "xla_cpu_fast_math_honor_infs": True,
-    "xla_cpu_fast_math_honor_division": True,
-    "xla_cpu_fast_math_honor_functions": True,
-}
-# The older code generator, while it is offered, compiles faster and runs a little slower.
-QUICK_COMPILATION = {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else {}
 
 Devices = int | str | Sequence[Any] | None
 
@@ -41,13 +33,7 @@ Devices = int | str | Sequence[Any] | None
 @contextmanager
 def double_precision() -> Iterator[None]:
     """The settings that our programs assume, for this thread only."""
-    with (
-        jax.enable_x64(True),
-        jax.default_matmul_precision("highest"),
-        jax.numpy_rank_promotion("allow"),
-        jax.numpy_dtype_promotion("standard"),
-        jax.debug_nans(False),
-    ):
+    with jax.enable_x64(True), jax.debug_nans(False), arithmetic():
         yield
 
 
@@ -117,7 +103,9 @@ class Placement:
 
 
 @cache
-def compiled(function: Callable[..., Any], devices: tuple[Any, ...], static: Any, one_lane: bool) -> Any:
+def compiled(
+    function: Callable[..., Any], devices: tuple[Any, ...], static: Any, one_lane: bool
+) -> Any:
     body = partial(function, **dict(static))
     shared, divided = _shardings(devices)
     if len(devices) > 1:
@@ -126,8 +114,7 @@ def compiled(function: Callable[..., Any], devices: tuple[Any, ...], static: Any
         body = jax.shard_map(  # type: ignore[assignment]
             body, mesh=shared.mesh, in_specs=specs, out_specs=divided.spec, check_vma=False
         )
-    options = CPU_OPTIONS | (QUICK_COMPILATION if one_lane else {})
-    options = options if devices[0].platform == "cpu" else {}
+    options = cpu_options(one_lane) if devices[0].platform == "cpu" else {}
     return jax.jit(
         body, in_shardings=(shared, divided), out_shardings=divided, compiler_options=options
     )
