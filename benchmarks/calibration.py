@@ -79,7 +79,7 @@ def study(case, sets, n, replicates=0, **options):
 
 def print_tables(sets, replicates):
     print(
-        "| case | N | marginal: bias | intercept | slope | scatter | bootstrap: intercept, slope | failed | "
+        "| case | N | marginal: bias | intercept | slope | scatter | bootstrap | failed | "
         + " | ".join(list(FITS)[1:])
         + " |"
     )
@@ -99,9 +99,7 @@ def print_robustness(sets):
         clean = bootfit.fit_line(*simulate(Case(), sets, n))
         robust = bootfit.fit_line(*simulate(Case(outliers=True), sets, n), robust=True)
         shift = abs(robust.params["slope"] - clean.params["slope"]) / clean.stderr["slope"]
-        print(
-            f"N = {n}: with outliers, the robust slope is {np.nanmean(shift):.2f} errors from the clean fit's"
-        )
+        print(f"N = {n}: robust slope with outliers, {np.nanmean(shift):.2f} errors from clean")
 
 
 def print_full_cross(sets):

@@ -44,9 +44,7 @@ def check_against_cpu(columns, sets):
         lines = np.max(abs(replicates(dtype=dtype) - reference) / reference.std(1, keepdims=True))
         curves = values(fit_spots(sets, dtype=dtype).params) - values(on_cpu.params)
         curves = np.max(abs(curves) / values(on_cpu.stderr))
-        print(
-            f"{dtype} against the CPU, worst case in standard errors: replicates {lines:.0e}, spots {curves:.0e}"
-        )
+        print(f"{dtype}: most errors from the CPU's: replicates {lines:.0e}, spots {curves:.0e}")
         assert max(lines, curves) < limit
 
 
@@ -88,9 +86,7 @@ def main(rehearse):
     )
     ours = fit_spots(sets)
     apart = disagreement(values(ours.params).T, marquardt()[0], values(ours.stderr).T)
-    print(
-        f"jaxopt: {count / warm(marquardt, 2):.2g} spots/s, transfers included; {apart:.0e} errors from ours"
-    )
+    print(f"jaxopt: {count / warm(marquardt, 2):.2g} spots/s with transfers; {apart:.0e} apart")
 
 
 if __name__ == "__main__":

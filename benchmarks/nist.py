@@ -21,9 +21,8 @@ def main(folder, *names):
             digits.append(max(found[0], 0) if found else 0)
             shown = "{:6.1f}  {:9.1f}".format(*found) if found else "reported as failed"
             print(f"{name:10} {start + 1:5}  {shown}", flush=True)
-    print(
-        f"{np.sum(np.array(digits) >= 4)} of {len(digits)} with 4 digits; mean {np.mean(digits):.2f}"
-    )
+    passed = np.sum(np.array(digits) >= 4)
+    print(f"{passed} of {len(digits)} with 4 digits; mean {np.mean(digits):.2f}")
 
 
 if __name__ == "__main__":

@@ -217,13 +217,15 @@ def single_fits():
         ours = warm(partial(bootfit.fit_line, *columns, likelihood=likelihood), 30)
         report(f"one fit with errors, {likelihood}, N = 100", ours, "one `minimize`", theirs, 1)
 
+    def finished(function, columns):
+        return function(columns).block_until_ready()
+
     def slope(columns):
         return core.solve(models.Line(), core.Data(*columns)).params["slope"]
 
     for n in (100, 10_000):
         fit, gradient = (
-            warm(lambda f=jax.jit(f), n=line(n): f(n).block_until_ready(), 20)
-            for f in (slope, jax.grad(slope))
+            warm(partial(finished, jax.jit(f), line(n)), 20) for f in (slope, jax.grad(slope))
         )
         report(f"gradient through `core.solve`, N = {n:,}", gradient, "that fit alone", fit, 0.5)
 
@@ -245,7 +247,8 @@ fits = [minimize(cost, (1, 0, 1), tuple(columns[:, i]), "L-BFGS-B", bounds=bound
         for i in np.random.default_rng(0).integers(0, 100, (1000, 100))]
 print(np.std(fits, 0))
 """
-COMMAND = "-m bootfit line line.csv --x x --y y --xerr dx --yerr dy --likelihood orthogonal --bootstrap 1000"
+COMMAND = """-m bootfit line line.csv --x x --y y --xerr dx --yerr dy
+--likelihood orthogonal --bootstrap 1000"""
 
 
 def fresh_processes():

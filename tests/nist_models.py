@@ -62,7 +62,7 @@ MODELS = {
 
 
 def score(folder, name, start):
-    """The correct digits in the parameters and in their errors, or None if the fit says it failed."""
+    """Correct digits in the parameters and in their errors, or None if the fit says it failed."""
     table, (y, *x) = read_nist(folder / f"{name}.dat")
     y, x = (np.log(y), tuple(x)) if name == "Nelson" else (y, x[0])
     try:

@@ -1,11 +1,14 @@
 import independent
+import jax.numpy as jnp
 import numpy as np
 import pytest
 from independent import X, Y, simulate, values
+from jax.extend.random import threefry_2x32
 from pytest import approx
 from scipy import stats
 
 from bootfit import FitWarning, InputError, fit_line, fit_polynomial
+from bootfit.core.resample import threefry
 from bootfit.runner import devices
 
 
@@ -22,10 +25,10 @@ def test_the_notebook_example():
 
 
 @pytest.mark.parametrize("likelihood", ["marginal", "orthogonal"])
-@pytest.mark.parametrize(("n", "scatter"), [(25, 0.3), (400, 2)])
+@pytest.mark.parametrize(("n", "scatter"), [(25, 0.3), (400, 2), (3500, 2)])
 def test_extreme_replicates_match_scipy(n, scatter, likelihood):
     columns = np.array(simulate(n, 1, scatter))
-    indices = np.random.default_rng(1).integers(0, n, (2000, n))
+    indices = np.random.default_rng(1).integers(0, n, (2000 if n < 1000 else 200, n))
     boot = fit_line(*columns, likelihood=likelihood).bootstrap(indices=indices)
     samples = values(boot.samples)
     assert boot.ok.all()
@@ -75,6 +78,11 @@ def test_counts_are_multinomial():
     for row in counts.T:
         wanted = np.diff(stats.binom.cdf([-1, 0, 1, 2, 7], 7, 1 / 7)) * len(row)
         assert stats.chisquare(np.bincount(np.minimum(row, 3)), wanted).pvalue > 1e-3
+
+
+def test_the_generator_is_threefry():
+    key, counters = np.uint32([0x13198A2E, 0x03707344]), np.uint32([0x243F6A88, 0x85A308D3])
+    assert np.array_equal(threefry(key, *jnp.asarray(counters)), threefry_2x32(key, counters))
 
 
 def test_a_replicate_depends_only_on_the_seed_and_its_number(monkeypatch):

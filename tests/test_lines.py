@@ -183,7 +183,8 @@ def test_logs_and_asymmetric_errors():
 
 
 def test_importing_and_fitting_leave_jax_in_float32():
-    code = "import bootfit, jax; bootfit.fit_line([0, 1, 2, 3], [1, 3, 4, 8]); print(jax.numpy.ones(1).dtype)"
+    code = "import bootfit, jax; bootfit.fit_line([0, 1, 2], [1, 3, 4])\n"
+    code += "print(jax.numpy.ones(1).dtype)"
     assert (
         subprocess.check_output([sys.executable, "-W", "error", "-c", code], text=True)
         == "float32\n"

@@ -69,6 +69,12 @@ class Job:
     def names(self) -> tuple[str, ...]:
         return self.model.names
 
+    @property
+    def working_memory(self) -> int:
+        """About the bytes that the largest member needs while it is solved."""
+        per_row = 8 * (8 + 4 * len(jax.tree.leaves(self.dataset.columns)))
+        return int(self.dataset.sizes.max()) * per_row
+
     def width(self, size: int, count: int) -> int:
         """How many of ``count`` data sets of this padded size to search together."""
         if count == 1 or (count <= FEW_MEMBERS and self.placement.on_cpu):

@@ -37,8 +37,7 @@ class Profiler:
             problem, sample = select(self._inputs, member[items])
             return Searches(problem, sample, warm[items], pins[items], thorough[items])
 
-        width = self._width if len(member) > 8 else 1
-        return search_all(self._job, lanes_of, len(member), width, 1e-3)
+        return search_all(self._job, lanes_of, len(member), self._width, 1e-3)
 
     def rise(
         self, value: np.ndarray, member: np.ndarray, index: np.ndarray, restricted: bool = False

@@ -67,7 +67,7 @@ def solve_all(job: Job, run: Run) -> dict[str, np.ndarray]:
     """Every member's fit, with NaN where it failed."""
     count, n_params = len(job.dataset), len(job.names)
     require_memory(
-        count * 8 * (2 * n_params * (n_params + 1) + 6) + int(job.dataset.sizes.max()) * 200,
+        count * 8 * (2 * n_params * (n_params + 1) + 6) + job.working_memory,
         f"{count:,} fits of up to {job.dataset.census.counts.max():,} points",
         "fit a part of the data at a time",
     )

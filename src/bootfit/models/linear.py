@@ -72,7 +72,8 @@ class Plane:
         errors = lax.stop_gradient([cov.get((k, k), zero) for k in range(d + 1)])
         grain = 2 * jnp.finfo(zero.dtype).eps * jnp.sum(3 + abs(centre) / scale)
         known = lax.stop_gradient(weights)
-        scatter = Variance.beside(sum(errors, zero), errors[d] == 0, known, grain)
+        combined = sum(errors, zero)
+        scatter = Variance.beside(combined, errors[d] == 0, known, grain)
         fits_x = self.likelihood == "marginal" and any(i < d for i, _ in cov)
         widths = [Variance.beside(e, e == 0, known, grain) for e in errors[:d] if fits_x]
 
@@ -90,6 +91,7 @@ class Plane:
             scale=scale,
             pivot=(pivot - centre[:d]) / scale[:d],
             anchored=jnp.asarray(False),
+            uneven=combined.max() > 100 * combined.min(),
             scatter=scatter,
             widths=tuple(widths),
         )

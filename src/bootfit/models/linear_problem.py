@@ -42,6 +42,8 @@ class LinearProblem(Problem):
     pivot: Array
     #: Whether θ[0] is the height at the pivot, as it must be to be pinned, or at the centre.
     anchored: Array
+    #: Whether the points' errors differ more than tenfold.
+    uneven: Array
     scatter: Variance
     #: One for each axis of the true x; none unless their distribution is fitted.
     widths: tuple[Variance, ...]
@@ -186,7 +188,7 @@ class LinearProblem(Problem):
         )
 
     def starts_needed(self, n: Array) -> ArrayLike:
-        return linear_starts.starts_needed(n)
+        return linear_starts.starts_needed(n, self.uneven)
 
     def reach(self, theta: Array) -> Array:
         index, d = np.arange(len(theta)).reshape(-1, *[1] * (theta.ndim - 1)), len(self.widths)

@@ -37,9 +37,9 @@ RECIPES = np.array(
 )
 
 
-def starts_needed(n: Array) -> Array:
-    """Rival minima grow rarer as points are added."""
-    return jnp.where(n <= 40, len(RECIPES), jnp.where(n <= 2000, 7, 2))
+def starts_needed(n: Array, uneven: Array) -> Array:
+    """Rival minima grow rarer as points are added, but more slowly if the errors are ``uneven``."""
+    return jnp.where(n <= jnp.where(uneven, 300, 40), len(RECIPES), jnp.where(n <= 2000, 7, 2))
 
 
 def starts(
