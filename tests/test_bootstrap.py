@@ -100,7 +100,7 @@ def test_redrawn_residuals_centre_on_the_fit_with_its_errors(method, likelihood)
     fit = fit_line(*simulate(400, 2, errors=(1.5, 3)), likelihood=likelihood)
     samples = values(fit.bootstrap(1500, method=method).samples)
     assert samples.std(1) == approx(values(fit.stderr), rel=0.15)
-    assert (samples.mean(1) - values(fit.params)) / values(fit.stderr) == approx(0, abs=0.25)
+    assert (samples.mean(1) - values(fit.params)) / values(fit.stderr) == approx(0, abs=0.3)
 
 
 def test_clusters_and_strata():

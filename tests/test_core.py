@@ -98,9 +98,8 @@ def test_derivatives_match_finite_differences(float64, case, method):
         return jax.jvp(jax.value_and_grad(output), (t,), (1.0,))
 
     step = 1e-4
-    (value, reverse), (forward, second) = jax.jit(jax.vmap(derivatives))(
-        0.05 + step * np.arange(-1, 2)
-    )
+    found = jax.jit(jax.vmap(derivatives))(0.05 + step * np.arange(-1, 2))
+    value, reverse, forward, second = np.reshape(found, (4, 3))
     assert reverse[1] == approx((value[2] - value[0]) / (2 * step), rel=1e-4)
     assert forward[1] == approx(reverse[1], rel=1e-8)
     assert second[1] == approx((reverse[2] - reverse[0]) / (2 * step), rel=1e-4)

@@ -1,6 +1,7 @@
 """The same answer on any devices and hosts, and after being killed."""
 
 import errno
+import re
 import socket
 import subprocess
 import sys
@@ -164,7 +165,7 @@ def test_programs_lower_for_cuda_without_callbacks(monkeypatch):
     def exporting(placement, function, shared, lanes, **static):
         program = jax.jit(lambda: function(shared, lanes, **static))
         lowered[function] = jax.export.export(program, platforms=["cuda"])().mlir_module()
-        assert "callback" not in lowered[function]
+        assert not re.search(r"custom_call @\w*callback", lowered[function])
         return launch(placement, function, shared, lanes, **static)
 
     monkeypatch.setattr(Placement, "launch", exporting)

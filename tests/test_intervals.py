@@ -79,8 +79,8 @@ def test_marginal_profile_against_scipy():
 
 
 def test_an_unbounded_slope_has_an_infinite_end():
-    x, y, _, dy = simulate(20, 2)
-    assert fit_line(x, y, np.full(20, 12.0), dy).interval()["slope"].high == np.inf
+    x, _, noise, dy = simulate(20, 2)
+    assert fit_line(x, 10 * noise, np.full(20, 8.0), dy).interval()["slope"] == (-np.inf, np.inf)
 
 
 def test_default_intervals_cover():

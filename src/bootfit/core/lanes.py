@@ -17,19 +17,19 @@ class Lanes(NamedTuple):
     """How many lanes there are, and ``vmap``'s axes for their problems and samples."""
 
     #: None for one solve with no axis of lanes at all.
-    count: int | None = None
+    size: int | None = None
     problem_axes: Any = 0
     sample_axes: Any = 0
 
     def each(self, function: Callable[..., Any], *axes: Any) -> Callable[..., Any]:
         """Map ``function(problem, sample, …)`` over the lanes, which come out last."""
-        if self.count is None:
+        if self.size is None:
             return function
         in_axes = (self.problem_axes, self.sample_axes, *axes)
-        return jax.vmap(function, in_axes, -1, axis_size=self.count)
+        return jax.vmap(function, in_axes, -1, axis_size=self.size)
 
     def last(self, problem: Problem, sample: Any) -> Problem:
         return self.each(lambda problem, _: problem)(problem, sample)
 
     def first(self, tree: Any) -> Any:
-        return tree if self.count is None else jax.tree.map(lambda a: jnp.moveaxis(a, -1, 0), tree)
+        return tree if self.size is None else jax.tree.map(lambda a: jnp.moveaxis(a, -1, 0), tree)

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 from jax.scipy.special import ndtri
 
 from bootfit.core.data import Sample
@@ -112,11 +112,18 @@ def _pick(key: Array, replicate: Array, design: Design, size: int) -> Array:
     high, low = _bits(key, replicate, size)
     among = design.n_units if design.stratum_size is None else design.stratum_size
     among = jnp.broadcast_to(jnp.asarray(among, jnp.uint32), (size,))
-    carry = high * among + lax.mulhi(low, among) < high * among
-    picks = (lax.mulhi(high, among) + carry).astype(jnp.int32)
+    carry = high * among + _high_product(low, among) < high * among
+    picks = (_high_product(high, among) + carry).astype(jnp.int32)
     if design.stratum_start is not None:
         picks += design.stratum_start
     return jnp.where(jnp.arange(size, dtype=jnp.int32) < design.n_units, picks, size)
+
+
+def _high_product(a: Array, b: Array) -> Array:
+    """The top 32 bits of a × b. ``lax.mulhi`` does not compile for several devices."""
+    a_high, a_low, b_high, b_low = a >> 16, a & 0xFFFF, b >> 16, b & 0xFFFF
+    middle = a_high * b_low + (a_low * b_low >> 16)
+    return a_high * b_high + (middle >> 16) + (a_low * b_high + (middle & 0xFFFF) >> 16)
 
 
 def _noise(key: Array, replicate: Array, heavy_tailed: bool, like: Array) -> Array:

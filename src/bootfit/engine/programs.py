@@ -107,8 +107,8 @@ def refine_replicates(
         return draw(member.key, number, member.design, problem, member.theta, member.sample)
 
     changes = jax.vmap(resample, (axis, 0, 0))(members, inputs.number, inputs.picks)
-    sample_axes = Sample(*(axis if part is None else 0 for part in changes))
-    lanes = Lanes(len(inputs.number), None if alone else _axes(members.problem), sample_axes)
+    axes: list[Any] = [axis if part is None else 0 for part in changes]
+    lanes = Lanes(len(inputs.number), None if alone else _axes(members.problem), Sample(*axes))
     working = (members.problem, changes.applied_to(members.sample), members.theta, inputs.state)
     problem, sample, optimum, state = _cast(working, jnp.float32 if single else jnp.float64)
     refined = refine(

@@ -27,7 +27,7 @@ def fit_curve(
     f: Callable[..., Any],
     x: Any,
     y: Any,
-    start: Mapping[str, Any] | Sequence[float],
+    start: Mapping[str, Any] | Sequence[float] | None = None,
     *,
     xerr: Any = None,
     yerr: Any = None,
@@ -45,7 +45,8 @@ def fit_curve(
     x
         An array or, for several variables, a tuple or dict of arrays.
     start
-        Start values by name, or in the order of ``f``'s arguments. Arrays give each fit its own.
+        Start values by name, or in the order of ``f``'s arguments; 1 by default.
+        Arrays give each fit of a batch its own.
     xerr, yerr
         Absolute 1σ errors; those in x count to first order, as (∂f/∂x × xerr)². Without either,
         the noise is estimated from the residuals.
@@ -146,9 +147,10 @@ def _checked(start: Mapping[str, Any], bounds: Any, fixed: Any) -> tuple[Any, An
     return start, ranges, fixed
 
 
-def _named_start(f: Callable[..., Any], values: Sequence[float]) -> dict[str, Any]:
+def _named_start(f: Callable[..., Any], values: Sequence[float] | None) -> dict[str, Any]:
     parameters = list(inspect.signature(f).parameters.values())[1:]
     names = [p.name for p in parameters if p.kind != p.VAR_POSITIONAL]
+    values = [1.0] * len(names) if values is None else values
     if len(names) < len(parameters):
         names += [f"p{k}" for k in range(len(names), len(values))]
     if len(values) > len(names):

@@ -2,6 +2,7 @@
 
 import math
 from functools import cache, reduce
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -33,7 +34,7 @@ def outlier_weight(squared: Array) -> Array:
 def _excess_polynomial() -> list[float]:
     """Coefficients, highest first, of (φ(a)/Φ(−a) − a) (a + 5) in u = (5 − a) / (5 + a)."""
 
-    def exact(u: np.ndarray) -> np.ndarray:
+    def exact(u: Any) -> Any:
         a = 10 / (u + 1) - 5
         # Laplace's continued fraction, where the direct difference would cancel.
         fraction = reduce(lambda rest, k: k / (a + rest), range(600, 0, -1), 0 * a)

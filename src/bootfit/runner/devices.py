@@ -2,11 +2,10 @@
 
 import os
 import threading
-from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
-from functools import cache, partial
+from dataclasses import dataclass, field
+from functools import cache, lru_cache, partial
 from typing import Any
 
 import jax
@@ -26,6 +25,9 @@ LEAST_CPU_LANES = 120
 BYTES_PER_POINT = 256
 MOST_ACCELERATOR_POINTS = 2**26
 
+#: Each program holds a few hundred memory mappings, and a process gets only 65,530 on Linux.
+MOST_PROGRAMS = 96
+_PROGRAMS_LOCK = threading.Lock()
 
 Devices = int | str | Sequence[Any] | None
 
@@ -92,31 +94,44 @@ class Placement:
 
     def launch(self, function: Callable[..., Any], shared: Any, lanes: Any, **static: Any) -> Any:
         """``function(shared, lanes, **static)``, with the lanes divided among the devices."""
-        shapes = tuple(np.shape(leaf) for leaf in jax.tree.leaves(lanes))
+        leaves, structure = jax.tree.flatten((lanes, shared))
+        shapes = tuple(np.shape(leaf) for leaf in leaves)
         devices = self.for_lanes(shapes[0][0]).devices
-        program = compiled(function, devices, tuple(static.items()), shapes[0][0] == 1)
-        # Only dispatch is serialised, so that two threads do not compile the same program.
-        with _first_call[program, shapes] as first:
-            if first:
-                return program(shared, lanes)
-        return program(shared, lanes)
+        with _PROGRAMS_LOCK:
+            program = _program(function, devices, tuple(static.items()), shapes, structure)
+        # A second thread waits for the first one's compilation instead of repeating it.
+        with program.lock:
+            if not program.compiled:
+                result, program.compiled = program.call(shared, lanes), True
+                return result
+        return program.call(shared, lanes)
 
 
-@cache
-def compiled(
-    function: Callable[..., Any], devices: tuple[Any, ...], static: Any, one_lane: bool
-) -> Any:
-    body = partial(function, **dict(static))
+@dataclass
+class _Program:
+    call: Callable[..., Any]
+    lock: Any = field(default_factory=threading.Lock)
+    compiled: bool = False
+
+
+@lru_cache(MOST_PROGRAMS)
+def _program(
+    function: Callable[..., Any], devices: tuple[Any, ...], static: Any, shapes: Any, structure: Any
+) -> _Program:
+    """A ``jit`` of its own for each shape and structure, so that an unused one can be freed."""
+    body: Any = partial(function, **dict(static))
     shared, divided = _shardings(devices)
     if len(devices) > 1:
         # With check_vma, lanes that start from one shared value are pooled across devices.
         specs = (shared.spec, divided.spec)
-        body = jax.shard_map(  # type: ignore[assignment]
+        body = jax.shard_map(
             body, mesh=shared.mesh, in_specs=specs, out_specs=divided.spec, check_vma=False
         )
-    options = cpu_options(one_lane) if devices[0].platform == "cpu" else {}
-    return jax.jit(
-        body, in_shardings=(shared, divided), out_shardings=divided, compiler_options=options
+    options = cpu_options(one_lane=shapes[0][0] == 1) if devices[0].platform == "cpu" else {}
+    return _Program(
+        jax.jit(
+            body, in_shardings=(shared, divided), out_shardings=divided, compiler_options=options
+        )
     )
 
 
@@ -130,21 +145,3 @@ def _shardings(devices: tuple[Any, ...]) -> tuple[Any, Any]:
         return (SingleDeviceSharding(devices[0]),) * 2
     mesh = Mesh(np.array(devices), ("devices",))
     return NamedSharding(mesh, PartitionSpec()), NamedSharding(mesh, PartitionSpec("devices"))
-
-
-class _FirstCall:
-    """Holds other threads back until the first one through has finished."""
-
-    def __init__(self) -> None:
-        self._lock, self._made = threading.Lock(), False
-
-    def __enter__(self) -> bool:
-        self._lock.acquire()
-        return not self._made
-
-    def __exit__(self, *_: object) -> None:
-        self._made = True
-        self._lock.release()
-
-
-_first_call: defaultdict[Any, _FirstCall] = defaultdict(_FirstCall)
