@@ -73,7 +73,8 @@ def study(case, sets, n, replicates=0, **options):
     bias = np.nanmedian((fit.params["slope"] - 1) / fit.stderr["slope"])
     row = [bias, *coverage(fit.interval(), case, fit.ok), np.sum(~fit.ok)]
     if replicates:
-        row += coverage(fit.bootstrap(replicates).interval(), case, fit.ok)[:2]
+        fit = bootfit.fit_line(*simulate(case, sets // 2, n), **options)
+        row += coverage(fit.bootstrap(replicates).interval(method="expanded"), case, fit.ok)[:2]
     return row
 
 
@@ -89,7 +90,7 @@ def print_tables(sets, replicates):
         cells = [name, n, f"{bias:+.2f}", f"{a:.1f}", f"{b:.1f}", f"{scatter:.1f}"]
         cells += [", ".join(f"{value:.1f}" for value in resampled), failed]
         for options in list(FITS.values())[1:]:
-            bias, _, b, *_ = study(case, sets if n < 1000 else sets // 4, n, **options)
+            bias, _, b, *_ = study(case, sets // (2 if n < 1000 else 8), n, **options)
             cells.append(f"{bias:+.1f}, {b:.0f}")
         print("| " + " | ".join(map(str, cells)) + " |", flush=True)
 

@@ -79,8 +79,9 @@ def test_marginal_profile_against_scipy():
 
 
 def test_an_unbounded_slope_has_an_infinite_end():
-    x, _, noise, dy = simulate(20, 2)
-    assert fit_line(x, 10 * noise, np.full(20, 8.0), dy).interval()["slope"] == (-np.inf, np.inf)
+    x, y, _, dy = simulate(20, 2)
+    fit = fit_line(x, 0.1 * y + 3 * np.cos(np.arange(20)), np.full(20, 9.0), dy)
+    assert fit.interval()["slope"] == (-np.inf, np.inf)
 
 
 def test_default_intervals_cover():

@@ -32,8 +32,8 @@ class Problem(ABC):
 
     The solver works in coordinates θ within ``lower`` and ``upper``; equal bounds pin one.
     The first ``len(names)`` coordinates give the parameters, and any others are nuisances.
-    ``reach``, ``damping_weights``, ``judge`` and ``dispersion`` run inside the solver's loop,
-    where all their arrays, and the problem's own, may carry a last axis of lanes.
+    ``reach``, ``damping_weights``, ``judge``, ``why_stalled`` and ``dispersion`` run inside the
+    solver's loop, where their arrays and the problem's own may carry a last axis of lanes.
     """
 
     names: tuple[str, ...] = field(metadata=STATIC)
@@ -184,6 +184,10 @@ class Problem(ABC):
         A spike is a point of unbounded likelihood, returned only when nothing else is found.
         """
         return Status.OK, False
+
+    def why_stalled(self, theta: Array) -> ArrayLike:
+        """The status of a descent that ended at ``theta`` without converging."""
+        return Status.NOT_CONVERGED
 
     def flags(self, theta: Array, covariance: Array, sample: Sample) -> ArrayLike:
         return 0

@@ -142,7 +142,7 @@ def _describe(problem: Problem, theta: Array, descent: NewtonState, abandoned: A
     status = first_failure(
         (~jnp.isfinite(descent.at.value), Status.NOT_FINITE),
         (jnp.not_equal(verdict, Status.OK), verdict),
-        (~descent.converged & ~abandoned, Status.NOT_CONVERGED),
+        (~descent.converged & ~abandoned, problem.why_stalled(theta)),
         (~descent.definite, Status.SINGULAR),
     )
     return Minimum(

@@ -14,7 +14,7 @@ from bootfit.engine.searches import search_all
 from bootfit.runner.devices import to_host
 
 #: An end that these successive widenings of the first guess do not reach is at infinity.
-WIDENINGS = (2, 2, 2, 4, 4, 8, 8, 8, 1)
+WIDENINGS = (2, 2, 2, 4, 4, 8, 8, 16, 64, 256, 1)
 
 
 class Profiler:

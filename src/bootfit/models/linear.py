@@ -18,6 +18,9 @@ from bootfit.models.linear_problem import STEEPEST, LinearProblem
 from bootfit.models.parameters import check_names, in_order
 from bootfit.models.variance import Variance
 
+#: As the true x narrows, the slope steepens along a valley that is straight only in log w.
+WIDTH_GRAIN = 1e-4
+
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
@@ -75,7 +78,11 @@ class Plane:
         combined = sum(errors, zero)
         scatter = Variance.beside(combined, errors[d] == 0, known, grain)
         fits_x = self.likelihood == "marginal" and any(i < d for i, _ in cov)
-        widths = [Variance.beside(e, e == 0, known, grain) for e in errors[:d] if fits_x]
+        widths = [
+            Variance.beside(e, e == 0, known, grain).finer(WIDTH_GRAIN)
+            for e in errors[:d]
+            if fits_x
+        ]
 
         lower, upper = jnp.asarray(_bounds(d, len(widths)), zero.dtype)
         pivot = jnp.stack([jnp.asarray(0 if p is None else p, zero.dtype) for p in self._pivots()])

@@ -28,6 +28,8 @@ from bootfit.models.variance import REACH, Variance
 
 #: A scaled slope beyond this is a vertical line.
 STEEPEST = 1e6
+#: A descent that stalls beyond this scaled slope was on its way there.
+RUNAWAY = 100.0
 
 
 @jax.tree_util.register_dataclass
@@ -209,6 +211,10 @@ class LinearProblem(Problem):
             lost |= free.any(0) & (theta[axis + len(self.widths)] <= 0)
             spike |= width.is_spike(curvature[axis, axis])
         return first_failure((lost, Status.SLOPE_NOT_IDENTIFIED)), spike
+
+    def why_stalled(self, theta: Array) -> ArrayLike:
+        steep = jnp.any(self.free[1 : self.n_mean] & (abs(theta[1 : self.n_mean]) > RUNAWAY), 0)
+        return jnp.where(steep, Status.SLOPE_NOT_IDENTIFIED, Status.NOT_CONVERGED)
 
     def flags(self, theta: Array, covariance: Array, sample: Sample) -> ArrayLike:
         errors = linear_checks.x_errors(sample)

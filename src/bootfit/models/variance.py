@@ -34,6 +34,10 @@ class Variance(NamedTuple):
         any_known = known.sum() > 0
         return cls(jnp.where(any_known, typical, floor), jnp.where(any_known, least, floor))
 
+    def finer(self, factor: float) -> "Variance":
+        """The coordinate that stays logarithmic down to ``factor`` times the typical variance."""
+        return self._replace(typical=jnp.where(self.without_errors, 1, factor) * self.typical)
+
     @property
     def without_errors(self) -> Array:
         return self.least == self.typical
