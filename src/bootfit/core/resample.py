@@ -121,6 +121,8 @@ def _pick(key: Array, replicate: Array, design: Design, size: int) -> Array:
 
 def _high_product(a: Array, b: Array) -> Array:
     """The top 32 bits of a × b. ``lax.mulhi`` does not compile for several devices."""
+    if jax.dtypes.canonicalize_dtype(np.uint64) == np.uint64:
+        return (a.astype(np.uint64) * b.astype(np.uint64) >> 32).astype(np.uint32)
     a_high, a_low, b_high, b_low = a >> 16, a & 0xFFFF, b >> 16, b & 0xFFFF
     middle = a_high * b_low + (a_low * b_low >> 16)
     return a_high * b_high + (middle >> 16) + (a_low * b_high + (middle & 0xFFFF) >> 16)
