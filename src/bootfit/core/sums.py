@@ -26,6 +26,13 @@ def total(function: Callable[[Any], Any], sample: Sample) -> Any:
     One reduction with many outputs compiles to a single loop that shares their common terms
     and stores nothing per row, which is several times faster than a sum for each.
     """
+    if len(sample.weights) > TILE_ENTRIES:
+        # The few terms that the compiler does store for each row then stay in cache.
+        def add(so_far: Any, tile: Sample) -> Any:
+            return jax.tree.map(lax.add, so_far, total(function, tile))
+
+        shapes = jax.eval_shape(lambda: total(function, jax.tree.map(lambda a: a[:1], sample)))
+        return fold_tiles(add, jax.tree.map(jnp.zeros_like, shapes), sample, 16)
     terms, structure = jax.tree.flatten(jax.vmap(function)(sample.rows))
     sums = lax.reduce(
         [lax.mul(sample.weights, term.astype(sample.weights.dtype)) for term in terms],

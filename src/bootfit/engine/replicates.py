@@ -89,6 +89,8 @@ class ReplicateSource:
     def lanes(self) -> int:
         placement, size = self.job.placement, int(self.job.dataset.sizes[self.members[0]])
         lanes = placement.lanes(max(size, self.fits["theta"].shape[1] ** 2))
+        # The compiler rewrites an axis of length 1 in a way that breaks up the rows' loop.
+        lanes = max(lanes, 2 * len(placement.devices))
         # An accelerator's chunk can be far larger than the whole job.
         enough = padded_size(max(self.n * len(self.members), 2**12), coarse=True)
         return lanes if placement.on_cpu else min(lanes, enough * len(placement.devices))

@@ -16,6 +16,8 @@ REORDER_SUMS = {
 }
 # Calling a library for each sum over a few coordinates costs more than the sum.
 NO_LIBRARY_FUSIONS = {"xla_cpu_experimental_ynn_fusion_type": ""}
+# Hoisting a term of each row out of the solver's loop trades a subtraction for a new array.
+NO_HOISTING = {"xla_disable_hlo_passes": "while-loop-invariant-code-motion"}
 # The older code generator compiles faster and runs a little slower.
 QUICK_COMPILATION = {"xla_cpu_use_fusion_emitters": False}
 
@@ -26,6 +28,7 @@ def cpu_options(one_lane: bool) -> dict[str, Any]:
     groups: list[dict[str, Any]] = [
         REORDER_SUMS,
         NO_LIBRARY_FUSIONS,
+        NO_HOISTING,
         *[QUICK_COMPILATION] * one_lane,
     ]
     return {
