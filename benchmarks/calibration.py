@@ -86,7 +86,8 @@ def print_tables(sets, replicates):
     )
     print("|---" * (7 + len(FITS)) + "|")
     for (name, case), n in itertools.product(CASES.items(), SIZES):
-        bias, a, b, scatter, failed, *resampled = study(case, sets, n, replicates * (n < 1000))
+        resampled_too = n < 1000 and case._replace(skewed=False) == Case()
+        bias, a, b, scatter, failed, *resampled = study(case, sets, n, replicates * resampled_too)
         cells = [name, n, f"{bias:+.2f}", f"{a:.1f}", f"{b:.1f}", f"{scatter:.1f}"]
         cells += [", ".join(f"{value:.1f}" for value in resampled), failed]
         for options in list(FITS.values())[1:]:
