@@ -37,7 +37,9 @@ class Profiler:
             problem, sample = select(self._inputs, member[items])
             return Searches(problem, sample, warm[items], pins[items], thorough[items])
 
-        return search_all(self._job, lanes_of, len(member), self._width, 1e-3)
+        # The last few ends to be found are the slowest, and would keep a whole chunk waiting.
+        width = self._width if 16 * len(member) > self._width else 1
+        return search_all(self._job, lanes_of, len(member), width, 1e-3)
 
     def rise(
         self, value: np.ndarray, member: np.ndarray, index: np.ndarray, restricted: bool = False
