@@ -44,7 +44,7 @@ def draw(path):
 
     figure = Figure((8, 3), layout="constrained")
     left, right = figure.subplots(1, 2)
-    sizes, counts = [30, *(10**k for k in range(2, 7))], [10**k for k in range(2, 7)]
+    sizes, counts = [10**2, 10**4, 10**5, 10**6], [10**k for k in range(2, 7)]
     for likelihood in ("marginal", "orthogonal"):
         fits = {n: bootfit.fit_line(*line(n), likelihood=likelihood) for n in sizes}
 

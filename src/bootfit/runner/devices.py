@@ -10,7 +10,7 @@ from typing import Any
 
 import jax
 import numpy as np
-from jax.sharding import Mesh, NamedSharding, PartitionSpec, SingleDeviceSharding
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from bootfit.core.solution import arithmetic
 from bootfit.errors import InputError
@@ -142,6 +142,8 @@ def to_host(tree: Any) -> Any:
 @cache
 def _shardings(devices: tuple[Any, ...]) -> tuple[Any, Any]:
     if len(devices) == 1:
-        return (SingleDeviceSharding(devices[0]),) * 2
+        # Newer versions of JAX deprecate the class, and older ones may lack the function.
+        make = getattr(jax.sharding, "make_single_device_sharding", None)
+        return ((make or getattr(jax.sharding, "SingleDeviceSharding"))(devices[0]),) * 2  # noqa: B009
     mesh = Mesh(np.array(devices), ("devices",))
     return NamedSharding(mesh, PartitionSpec()), NamedSharding(mesh, PartitionSpec("devices"))
