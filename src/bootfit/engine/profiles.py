@@ -14,7 +14,10 @@ from bootfit.engine.searches import search_all
 from bootfit.runner.devices import to_host
 
 #: An end that these successive widenings of the first guess do not reach is at infinity.
-WIDENINGS = (2, 2, 2, 4, 4, 8, 8, 16, 64, 256, 1)
+#: Any farther, and rounding in the deviance of a steep line would pass for a rise.
+WIDENINGS = (2, 2, 2, 4, 4, 8, 8, 8, 1)
+#: A scatter's upper end is always finite, but an error-free point makes the first guess tiny.
+SCATTER_WIDENINGS = (*WIDENINGS[:-1], 64, 256, 1)
 
 
 class Profiler:
@@ -124,7 +127,7 @@ class Profiler:
         near, far = np.zeros_like(centre), np.minimum(1.1, farthest)
         crossed = np.zeros(len(centre), bool)
         widening = np.flatnonzero(far > 0)
-        for factor in WIDENINGS:
+        for factor in WIDENINGS if floor is None else SCATTER_WIDENINGS:
             crossed[widening] = excess(far[widening], widening) >= 0
             widening = widening[~crossed[widening] & (far[widening] < farthest[widening])]
             near[widening] = far[widening]
