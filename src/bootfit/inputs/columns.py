@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from bootfit.errors import InputError
+from bootfit.inputs.units import in_unit
 
 
 @dataclass(frozen=True)
@@ -64,6 +65,8 @@ def column_names(table: Any) -> list[Any]:
 
 def read_column(argument: str, value: Any, data: Any = None, inner: int = 0) -> Column:
     value, name = look_up(argument, value, data)
+    if hasattr(value, "iloc") and hasattr(getattr(value, "dtype", None), "units"):  # pint-pandas
+        value = value.array.quantity
     unit = data.units.get(name, "") if name and hasattr(data, "locate") else ""
     if isinstance(value, list | tuple) and any(_has_extras(entry) for entry in value):
         return _stack(argument, value, inner)
@@ -73,24 +76,6 @@ def read_column(argument: str, value: Any, data: Any = None, inner: int = 0) -> 
     if values.ndim < inner:
         raise InputError(f"{column.title} has shape {values.shape}, which is too few axes")
     return replace(column, values=values)
-
-
-def in_unit(column: Column, unit: str, of: str) -> Column:
-    """``column`` converted to ``unit``, the unit of ``of``. Bare numbers are taken to be in it."""
-    if column.unit in ("", unit):
-        return column
-    from astropy import units
-
-    try:
-        if not unit:
-            raise ValueError
-        values = units.Unit(column.unit).to(units.Unit(unit), np.asarray(column.values, float))
-    except (ValueError, TypeError):
-        raise InputError(
-            f"{column.title} is in {column.unit}, but {of} is in {unit or 'no unit'}; "
-            "give both in units that convert to each other"
-        ) from None
-    return replace(column, values=np.asarray(values), unit=unit)
 
 
 def mask_of(value: Any) -> np.ndarray | None:

@@ -1,5 +1,7 @@
 """Labels of groups, strata and clusters, as integer codes."""
 
+from contextlib import suppress
+from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -11,8 +13,7 @@ from bootfit.inputs.columns import look_up, mask_of
 def encode_labels(argument: str, value: Any, data: Any, n: int) -> tuple[np.ndarray, np.ndarray]:
     """The sorted distinct labels, and each row's place among them, or −1 where it has none."""
     value, _ = look_up(argument, value, data)
-    # A list that mixes text with NaN would otherwise become the text "nan".
-    labels = np.array(value, object) if isinstance(value, list | tuple) else np.asarray(value)
+    labels = _as_array(value)
     if labels.size != n:
         raise InputError(f"{argument} has {labels.size} labels for {n} points; give one for each")
     mask = mask_of(value)
@@ -21,15 +22,60 @@ def encode_labels(argument: str, value: Any, data: Any, n: int) -> tuple[np.ndar
         labels = np.char.decode(labels)
     if labels.dtype.kind in "OT":
         blank |= np.array([_is_blank(label) for label in labels], bool)
-        present = np.array(labels[~blank].tolist())
-        if present.dtype == object:
-            present = present.astype(str)
+        present = _in_one_type(labels[~blank].tolist())
     else:
         blank |= labels == "" if labels.dtype.kind == "U" else labels != labels
         present = labels[~blank]
     codes = np.full(n, -1)
     distinct, codes[~blank] = np.unique(present, return_inverse=True)
+    if distinct.dtype.kind == "f" and (rounded := distinct[is_rounded(distinct)]).size:
+        raise InputError(
+            f"{argument} holds {rounded[0]}, a float too large to tell one whole number from the "
+            "next, so groups may have merged; read the labels as integers or text (in pandas "
+            'dtype="Int64", in read_table labels=), or convert them to text if they are right'
+        )
     return distinct, codes
+
+
+def is_rounded(numbers: np.ndarray) -> np.ndarray:
+    """Which floats look like 64-bit identifiers that lost their last digits, as 1e18 does not."""
+    kind = np.finfo(numbers.dtype)
+    size = abs(numbers.astype(float))
+    rounded = (size > 2.0 ** (kind.nmant + 1)) & (size < 2.0**64)
+    rounded[rounded] = [
+        numbers.dtype.type(f"{number:.{max(kind.precision - 3, 1)}g}") != number
+        for number in numbers[rounded]
+    ]
+    return rounded
+
+
+def _as_array(value: Any) -> np.ndarray:
+    """The labels, as objects where NumPy would make floats of integers to hold a gap."""
+    if isinstance(value, list | tuple):  # and text beside NaN would become the text "nan"
+        return np.array(value, object)
+    if getattr(value, "null_count", 0) and hasattr(value, "to_pylist"):  # pyarrow
+        return np.array(value.to_pylist(), object)
+    labels = np.asarray(value)
+    if labels.dtype.kind != "f" or isinstance(value, np.ndarray) or not np.isnan(labels).any():
+        return labels
+    if hasattr(value, "isna"):  # pandas
+        return np.asarray(value.astype(object))
+    return np.array(value.to_list(), object) if hasattr(value, "to_list") else labels  # polars
+
+
+def _in_one_type(labels: list[Any]) -> np.ndarray:
+    """An array that tells apart all that the list does: of numbers if possible, or else of text."""
+    array = np.array(labels)
+    if array.dtype.kind != "f":
+        return array.astype(str) if array.dtype == object else array
+    if not any(isinstance(label, Integral) and abs(int(label)) > 2**53 for label in labels):
+        return array
+    if all(float(label).is_integer() for label in labels):
+        labels = [int(label) for label in labels]
+        for kind in (np.int64, np.uint64):
+            with suppress(OverflowError):
+                return np.array(labels, kind)
+    return np.array([str(label) for label in labels])
 
 
 def _is_blank(label: Any) -> bool:

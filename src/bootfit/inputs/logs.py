@@ -1,12 +1,14 @@
 """Turning asymmetric errors, bounds and linear values into what the fits take."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from bootfit.errors import InputError
-from bootfit.inputs.columns import in_unit, read_column
+from bootfit.inputs.columns import Column, read_column
+from bootfit.inputs.units import error_in_unit, in_unit, is_logarithmic
 
 
 def symmetric_error(
@@ -51,6 +53,11 @@ def log10(
     if error is not None:
         raise InputError("give either error, or minus and plus, or low and high")
     bottom, top = _range(value, minus, plus, low, high)
+    # A distance in dex or mag is one in the log already, which the linear range only approximates.
+    if _is_a_factor(minus, value):
+        bottom = _apply(lambda end, v: v * np.exp(end / v - 1), bottom, numbers)
+    if _is_a_factor(plus, value):
+        top = _apply(lambda end, v: v * np.exp(end / v - 1), top, numbers)
     remedy = "it has no logarithm; treat that point as an upper limit"
     _refuse(bottom <= 0, bottom, "the lower end of the range", remedy)
     return _plain(logs), _plain(0.5 * (_log(top) - _log(bottom)))
@@ -71,8 +78,11 @@ def _range(value: Any, minus: Any, plus: Any, low: Any, high: Any) -> tuple[Any,
 
 
 def _read(argument: str, entry: Any, value: Any) -> np.ma.MaskedArray:
-    column, reference = read_column(argument, entry), read_column("value", value)
-    column = in_unit(column, reference.unit, "value")
+    column, reference = _column(argument, entry), _column("value", value)
+    if argument in ("error", "minus", "plus"):
+        column = error_in_unit(column, reference)
+    else:
+        column = in_unit(column, reference.unit, reference.title)
     try:
         np.broadcast_shapes(column.shape, reference.shape)
     except ValueError:
@@ -80,6 +90,21 @@ def _read(argument: str, entry: Any, value: Any) -> np.ma.MaskedArray:
             f"{argument} has shape {column.shape}, but value has shape {reference.shape}"
         ) from None
     return np.ma.array(column.values, float, mask=False if column.mask is None else column.mask)
+
+
+def _column(argument: str, entry: Any) -> Column:
+    """The command hands over columns that it has read, with the units that its file gave."""
+    if isinstance(entry, Column):
+        return replace(entry, argument=argument)
+    return read_column(argument, entry)
+
+
+def _is_a_factor(distance: Any, value: Any) -> bool:
+    """Whether ``distance`` is logarithmic and ``value`` is not."""
+    if distance is None:
+        return False
+    own, wanted = _column("error", distance).unit, _column("value", value).unit
+    return own != wanted and is_logarithmic(own) and not is_logarithmic(wanted)
 
 
 def _refuse(bad: Any, values: Any, what: str, why: str) -> None:
