@@ -12,6 +12,10 @@ from bootfit.errors import InputError
 from bootfit.files import holds_image, read_image, read_table
 
 
+def listed(table):
+    return {name: table[name].tolist() for name in table}
+
+
 def test_machine_readable_table(reference):
     path = reference / "tables" / "van_den_bosch_2016.mrt"
     table = read_table(path)
@@ -59,6 +63,93 @@ def test_parquet(tmp_path):
     parquet.write_table(pyarrow.table(columns), tmp_path / "t.parquet")
     table = read_table(tmp_path / "t.parquet", labels=["g"])
     assert {name: table[name].tolist() for name in table} == columns | {"g": ["7", None, "8"]}
+
+
+def test_parquet_from_astropy_keeps_its_masks_and_units(tmp_path):
+    pytest.importorskip("pyarrow")
+    gap = [False, True, False]
+    columns = {"x": MaskedColumn([1.5, 2, 3], mask=gap, unit="km")}
+    columns |= {"n": MaskedColumn([4, 5, 6], mask=gap), "g": MaskedColumn(list("abc"), mask=gap)}
+    AstropyTable(columns).write(tmp_path / "t.parquet")
+    table = read_table(tmp_path / "t.parquet")
+    assert listed(table) == {"x": [1.5, None, 3], "n": [4, None, 6], "g": ["a", None, "c"]}
+    assert table.units == {"x": "km"}
+
+
+@pytest.mark.parametrize("kind", ["parquet", "categories", "fits", "ecsv", "xlsx"])
+@pytest.mark.parametrize("first", [5853498713190525696, 2**63])
+def test_long_identifiers_keep_every_digit(tmp_path, kind, first):
+    ids, path = [first, first + 1, None, first + 2], tmp_path / f"t.{kind}"
+    if kind == "xlsx":  # its numbers are doubles, so such identifiers are kept as text
+        book = pytest.importorskip("openpyxl").Workbook()
+        for row in [("x", "id"), *enumerate(label and str(label) for label in ids)]:
+            book.active.append(row)
+        book.save(path)
+    elif kind in ("fits", "ecsv"):
+        filled = np.array([label or 0 for label in ids], "u8" if first >= 2**63 else "i8")
+        AstropyTable({"x": range(4), "id": MaskedColumn(filled, mask=filled == 0)}).write(path)
+    else:
+        parquet = pytest.importorskip("pyarrow.parquet")
+        import pyarrow
+
+        column = pyarrow.array(ids, pyarrow.uint64())
+        column = column.dictionary_encode() if kind == "categories" else column
+        parquet.write_table(pyarrow.table({"x": range(4), "id": column}), path)
+    assert read_table(path)["id"].tolist() == ids
+    assert read_table(path, labels="id")["id"].tolist() == [label and str(label) for label in ids]
+    assert read_table(path, "x", where=f"id>{first}")["x"].tolist() == [1, 3]
+    assert read_table(path, "x", where=f"id=={first + 1}")["x"].tolist() == [1]
+
+
+def test_fits_nulls_are_the_stored_values(tmp_path):
+    stored = np.int16([100, -32768, 300])
+    columns = [fits.Column(name, "I", array=stored) for name in ("scaled", "unsigned")]
+    columns += [fits.Column("twice", "I", array=np.int16([2, 4, 6]))]
+    hdu = fits.BinTableHDU.from_columns([*columns, fits.Column("flag", "L", array=[1, 1, 0])])
+    hdu.writeto(path := tmp_path / "t.fits")
+    with fits.open(path, "update") as hdus:
+        hdus[1].header.update(TNULL1=-32768, TSCAL1=0.01, TZERO1=10.0, TNULL2=-32768)
+        hdus[1].header.update(TZERO2=32768, TNULL3=4, TSCAL3=2.0)
+    data = bytearray(path.read_bytes())
+    data[2 * 2880 + 7 + 6] = 0  # the second row's flag
+    path.write_bytes(data)
+    assert listed(read_table(path)) == {
+        "scaled": [11, None, 13],
+        "unsigned": [32868, None, 33068],
+        "twice": [4, None, 12],
+        "flag": [1, None, 0],
+    }
+
+
+@pytest.mark.parametrize("null", ["-99", "*", "NULL", ""])
+def test_an_ascii_fits_table_with_nulls(tmp_path, null):
+    columns = [fits.Column("n", "I6", array=[1, 777, 3], null=null or None)]
+    columns += [fits.Column("x", "F6.1", array=[1.5, 777, 3.5], null=null or None, unit="m")]
+    columns += [fits.Column("g", "A6", array=["a", "777.00", "c"], null=null or None)]
+    fits.TableHDU.from_columns(columns).writeto(path := tmp_path / "t.fits")
+    data = path.read_bytes()
+    for cell in (b"777.00", b" 777.0", b"   777"):
+        data = data.replace(cell, null.ljust(6).encode())
+    path.write_bytes(data)
+    table = read_table(path)
+    assert listed(table) == {"n": [1, None, 3], "x": [1.5, None, 3.5], "g": ["a", None, "c"]}
+    assert table.units == {"x": "m"}
+
+
+def test_a_journal_table_may_spell_its_null_in_any_way(tmp_path):
+    rule = "-" * 80
+    (tmp_path / "t.mrt").write_text(
+        f"Title: T\n{'=' * 80}\nByte-by-byte Description of file: t.txt\n{rule}\n"
+        f"   Bytes Format Units  Label  Explanations\n{rule}\n"
+        "   1-  6 F6.2   mag    V      ?=-99 Magnitude\n"
+        "   8- 12 F5.1   ---    z      *[0/5]?=9.90 Redshift\n"
+        "  14- 16 I3     ---    n      ?=0.0 Count\n"
+        f"  18- 22 F5.1   km/s   v      Velocity\n{rule}\n"
+        " 12.50   0.5   4 -99.0\n-99.00   9.9   0   1.0\n"
+    )
+    table = read_table(tmp_path / "t.mrt")
+    assert listed(table) == {"V": [12.5, None], "z": [0.5, None], "n": [4, None], "v": [-99, 1]}
+    assert table.units["V"] == "mag"
 
 
 def test_workbook(tmp_path):

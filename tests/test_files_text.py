@@ -52,6 +52,8 @@ SAME_TABLE = {
     "commented header with other separator": "# x y\n" + BODY,
     "comment that holds the names": "# y x\n" + SPACED,
     "comments between rows": CSV.replace("3,", "# 9,9\n\n  \n3,"),
+    "a second block with the same header": "# " + SPACED.replace("3   ", "\n# x y\n3   "),
+    "a row made a comment": CSV.replace("3,", "#9,9\n%8,8\n3,"),
     "comment after a row": SPACED.replace("6.125", "6.125 # check"),
     "title": "Results of run 3, final\n\n" + CSV,
     "title that holds the names": "y against x\n" + SPACED,
@@ -98,6 +100,22 @@ def test_variants_give_the_clean_table(read, variant, keys):
         (CSV.replace("1.5,2.25", "bad,worse"), ["x", "y"], "line 2, column 'x'"),
         (CSV.replace("1.5,2.25", "<1,<2"), [1, 2], "line 2, column 'x'"),
         ("n,x,y\n#1,1,2\nb,3,4\n", "x", "line 2 may be a comment"),
+        ("c,x,y\nred,1,2\n#ff0000,3,4\n", "x", "line 3 may be a comment or a row named '#ff0000'"),
+        ("c x y\n%CO2 1 2\nN2 3 4\n", "x", "line 2 may be a comment"),
+        ("c;x;y\nN2;3;4\n% CO2;1,5;2\n", "x", "line 3 may be a comment"),
+        ("#a,1,2\nb,3,1\nc,5,6\n", [2, 3], "line 1 may be a comment"),
+        ("c,x\n" + "a,1\n" * 400 + "#b,2\nc,3\n", "x", "line 402 may be a comment"),
+        ("c,x,y\n#ff0000,1,2\n#00ff00,3,4\n", "x", "start with # or %"),
+        ("name,2019,2020\na,1,2\nb,3,5\n", [2, 3], "line 1 may be a header or data"),
+        ("name,2020,2010\na,1500,2500\nb,2300,1900\n", [2, 3], "may be a header or data"),
+        ("id,400,500\na,3,2\nb,5,7\nc,8,1\n", [2, 3], "may be a header or data"),
+        ("0,1\n0.5,2.5\n0.1,0.2\n0.7,0.3\n", [1, 2], "may be a header or data"),
+        ("1.0(1),2.0(1)\n" + BODY, [1, 2], "line 1 may be a header or data"),
+        ("x,y\n1 ± 2,3 ± 1\n" + BODY, [1, 2], "line 2 may be a header or data"),
+        ("1.5 kg,$20\n" + BODY, [1, 2], "line 1 may be a header or data"),
+        ("# x y\n1 2\n3 4\n\n# y x\n5 6\n", ["x", "y"], "line 5 seems to head a second block"),
+        ("x,y\n1,2\n3,4\n#Y,X\n5,6\n", [1, 2], "line 4 seems to head a second block"),
+        ("# x y\n1,2\n3,4\n# x z\n5,6\n", [1, 2], "line 4 seems to head a second block"),
         ("a b c\n1   3\n  2 4\n", [1, 2], "3 names.*2 cells"),
         ("x,y\n1,2\n3\n4,1D0\n", "x", "line 3 has 1 cells"),
         ("x,y\n#DIV/0!,1\n2,3\n4,5\n", "x", "line 2, column 'x'"),
@@ -227,6 +245,47 @@ def test_filters(read, where, kept):
     assert table["x"].tolist() == kept
     assert (table.n_rows, table.n_filtered) == (len(kept), 4 - len(kept))
     assert table.locate(0) == f"line {kept[0] + 1}"
+
+
+@pytest.mark.parametrize("first", [5853498713190525696, 2**63, -(2**60)])
+@pytest.mark.parametrize(
+    ("symbol", "kept"),
+    [("==", [2]), ("!=", [1, 3, 4]), ("<", [1]), ("<=", [1, 2]), (">", [3]), (">=", [2, 3])],
+)
+def test_filters_tell_long_numbers_apart(read, first, symbol, kept):
+    text = f"x,id\n1,{first}\n2,{first + 1}\n3,{first + 2}\n4,\n"
+    assert read(text, "x", where=f"id{symbol}{first + 1}")["x"].tolist() == kept
+
+
+@pytest.mark.parametrize("first", [5853498713190525696, 2**63])
+def test_a_whole_table_keeps_long_numbers(read, first):
+    table = read(f"id,mass\n{first},1e17\n{first + 1},\n,3e17\n", None)
+    assert table["id"].tolist() == [first, first + 1, None]
+    assert table["mass"].dtype == float
+
+
+@pytest.mark.parametrize("options", [{"labels": "id"}, {"where": "id!=5853498713190530001"}])
+def test_identifiers_that_a_spreadsheet_rounded_are_refused(read, options):
+    with pytest.raises(InputError, match=r"line 2.*lost its last digits"):
+        read("x,id\n1,5.85349871319053E+18\n", "x", **options)
+
+
+def test_names_may_start_with_a_comment_mark_in_quotes(read):
+    table = read('c,x,y\n"#ff0000",1,2\n# old,9,9\n"%CO2",3,4\n', None)
+    assert (table["c"].tolist(), table["x"].tolist()) == (["#ff0000", "%CO2"], [1, 3])
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "a,2019,2020\nb,2020,2022\nc,2018,2021\n",
+        "0,1\n0.5,2.5\n1,4\n1.5,5.5\n",
+        "a,1,2\nb,5,9\nc,6,10\nd,7,13\n",
+        "1,3\n10,30\n100,300\n1000,3000\n",
+    ],
+)
+def test_an_ordinary_first_row_is_data(read, text):
+    assert read(text, [2]).n_rows == text.count("\n")
 
 
 def test_only_rows_that_filters_drop_go_unchecked(read):

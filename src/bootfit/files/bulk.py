@@ -12,8 +12,8 @@ import numpy as np
 from bootfit.files.cells import Cells, Request
 from bootfit.files.layout import Layout
 from bootfit.files.names import find_column
-from bootfit.files.notation import BLANK_MARKERS
-from bootfit.files.rows import SPACES
+from bootfit.files.notation import BLANK_MARKERS, LONG
+from bootfit.files.rows import COMMENT, SPACES
 from bootfit.files.source import Source, decode_lines
 from bootfit.files.text import find_layout, read_text
 
@@ -29,12 +29,16 @@ def read_bulk(source: Source, request: Request) -> Cells | None:
         lines = decode_lines(head, request.encoding)
         delimiter, layout = find_layout(lines, request)
         preamble = lines[: layout.first_line - 1]
+        if any(
+            COMMENT.match(line) for line in preamble[layout.header.line if layout.header else 0 :]
+        ):
+            return None  # it may be a row
         if delimiter not in (",", ";", "\t", SPACES) or any(s.count('"') % 2 for s in preamble):
             return None
         frame = _read_frame(source, request, delimiter, layout)
     except (ValueError, OverflowError):  # ours, and those of pandas
         return None
-    if not _is_regular(frame, source, delimiter, len(layout.names), preamble):
+    if not _is_regular(frame, source, delimiter, len(layout.names), preamble, request.whole):
         return None
 
     @cache
@@ -81,7 +85,7 @@ def _read_frame(source: Source, request: Request, delimiter: str, layout: Layout
 
 
 def _is_regular(
-    frame: Any, source: Source, delimiter: str, width: int, preamble: list[str]
+    frame: Any, source: Source, delimiter: str, width: int, preamble: list[str], whole: bool
 ) -> bool:
     """Whether pandas padded no short row, and kept no comment, empty row or runaway quotation."""
     from pandas.api.types import infer_dtype
@@ -98,6 +102,10 @@ def _is_regular(
     texts = [i for i in frame if frame[i].dtype.kind not in "fiub"]
     # pandas infers types piece by piece, and may leave numbers and text in one column.
     if length < width or any(infer_dtype(frame[i]) != "string" for i in texts):
+        return False
+    # Beside a gap, pandas makes floats of identifiers that are too long for them.
+    floats = (frame[i].abs() for i in frame if frame[i].dtype.kind == "f" and whole)
+    if any(size.hasnans and size.between(LONG, 2.0**64).any() for size in floats):
         return False
     if not all(gaps(i).all() for i in range(width, length)):
         return False

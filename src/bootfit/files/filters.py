@@ -8,7 +8,7 @@ import numpy as np
 
 from bootfit.errors import InputError
 from bootfit.files.cells import as_text
-from bootfit.files.notation import BLANK_MARKERS, Notation, typed_number
+from bootfit.files.notation import BLANK_MARKERS, LONG, POINT, ROUNDED_ID, Notation, typed_number
 
 COMPARISONS = {
     "==": operator.eq,
@@ -41,10 +41,16 @@ class Filter:
                 "--where, with OP one of == != < <= > >="
             )
         column, symbol, value = parts.groups()
-        number = typed_number(value)
-        if value.isdecimal() and len(value) > 15 and symbol in ("==", "=", "!="):
-            number = None  # a catalogue number, which a double cannot tell from its neighbours
-        return cls(_unquoted(column), symbol, _unquoted(value), number)
+        return cls(_unquoted(column), symbol, _unquoted(value), typed_number(value))
+
+    @property
+    def needs_spelling(self) -> bool:
+        """Whether the cells' values as doubles are not enough to judge them."""
+        return self.number is None or self._is_long
+
+    @property
+    def _is_long(self) -> bool:
+        return abs(self.number or 0) >= LONG and POINT.number(self.text) is not None
 
     def apply(self, cells: np.ndarray, notation: Notation) -> tuple[np.ndarray, np.ndarray]:
         """Which rows pass, and which cannot be judged because their cell is not a number."""
@@ -56,6 +62,13 @@ class Filter:
                 passes = compare(values, self.number)
             if not ordering:  # a word is simply unequal, but 1,234 might be equal
                 bad[bad] = [typed_number(cell) is not None for cell in cells[bad].tolist()]
+            if self._is_long:  # catalogue numbers that differ may be equal as doubles
+                tied = values == self.number
+                texts, wanted = as_text(cells[tied]).tolist(), POINT.exact(self.text)
+                own = notation if cells.dtype.kind == "U" else POINT
+                passes[tied] = [compare(own.exact(text), wanted) for text in texts]
+                if self.text.lstrip("+-").isdecimal():
+                    bad[tied] = [ROUNDED_ID.fullmatch(text) is not None for text in texts]
             return passes, bad
         texts = as_text(cells)
         none = np.zeros(len(cells), bool)

@@ -10,7 +10,7 @@ import numpy as np
 
 from bootfit.errors import InputError
 from bootfit.files.cells import Cells, Request
-from bootfit.files.formats import cells_from_astropy, choose_sheet
+from bootfit.files.formats import cells_from_astropy, choose_sheet, mask_cells
 from bootfit.files.source import Source, reading
 
 FITS_SIGNATURE = b"SIMPLE  ="
@@ -67,7 +67,34 @@ def read_fits_table(source: Source, request: Request) -> Cells:
         if not tables:
             raise InputError(f"{source.name} holds no table; an image is read with read_image")
         chosen = choose_sheet([part.name for part in tables], range(len(tables)), request.sheet)
-        return cells_from_astropy(Table.read(tables[chosen]), request)
+        hdu = tables[chosen]
+        # astropy compares TNULL with the scaled values, where the standard means the stored ones.
+        stored = np.asarray(hdu.data)
+        nulls = {column.name: _nulls(column, stored[column.name]) for column in hdu.columns}
+        for column in hdu.columns:
+            if stored[column.name].dtype.kind == "S" and not column.format.endswith("A"):
+                stored[column.name][nulls[column.name]] = b"0"  # a null need not be a number
+            column.null = None
+        table = Table.read(hdu)
+        for name in nulls.keys() & table.colnames:
+            if table[name].shape == nulls[name].shape:
+                mask_cells(table, name, nulls[name])
+        return cells_from_astropy(table, request)
+
+
+def _nulls(column: Any, stored: np.ndarray) -> np.ndarray:
+    """Which cells of a FITS column are undefined, from its values as they are in the file."""
+    if stored.dtype.kind == "S":  # text, or any column of an ASCII table
+        null = "" if column.null is None else str(column.null).strip()
+        return np.isin(np.strings.strip(stored), [b"", null.encode()])
+    if column.format.endswith("L"):
+        return stored == 0
+    if column.null is None or stored.dtype.kind not in "iu":
+        return np.zeros(stored.shape, bool)
+    nulls, ends = stored == column.null, np.iinfo(stored.dtype)
+    if column.bzero == -ends.min != 0 and column.null != ends.max and not nulls.any():
+        return stored == column.null + ends.min  # astropy writes an unsigned column's null so
+    return nulls
 
 
 @contextmanager

@@ -1,6 +1,7 @@
 """Formats that a library parses: ECSV, journal tables, Parquet and xlsx."""
 
 import importlib
+import re
 import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -11,10 +12,13 @@ from bootfit.errors import InputError
 from bootfit.files.cells import Cells, Request
 from bootfit.files.layout import SAMPLE_ROWS, Sample
 from bootfit.files.names import ColumnError, Key, find_column
-from bootfit.files.notation import Notation
+from bootfit.files.notation import Notation, typed_number
 from bootfit.files.rows import COMMENT, Row
 from bootfit.files.source import Source, reading
 from bootfit.files.text import cells_from_rows
+
+# In a journal table's description of a column, as in "1- 5 F5.1 mag Vmag [0/30]?=-99 Magnitude".
+DECLARED_NULL = re.compile(r"[\d\s-]+[AIFE][\d.]+\s+\S+\s+(\S+)\s+\*?(?:[\[\]]\S*[\[\]])?\?=(\S+)")
 
 
 def astropy_format(lines: list[str]) -> str | None:
@@ -32,8 +36,21 @@ def read_described(lines: list[str], kind: str, request: Request) -> Cells:
     name = "the ECSV table" if kind == "ecsv" else "the machine-readable table"
     with reading(name), warnings.catch_warnings(action="ignore"):  # about units it does not know
         table = ascii.read([line for _, line in filled], format=kind, guess=False)
+    # astropy matches a null by its spelling, so it takes -99.0 for data where the null is -99.
+    for declared in map(DECLARED_NULL.match, lines[: -len(table)] if kind == "cds" else ()):
+        if declared and declared[1] in table.colnames and table[declared[1]].dtype.kind in "fi":
+            column = table[declared[1]]
+            mask_cells(table, column.name, np.asarray(column) == typed_number(declared[2]))
     numbers = [n for n, line in filled if kind == "cds" or not line.lstrip().startswith("#")]
     return cells_from_astropy(table, request, lambda row: f"line {numbers[row - len(table)]}")
+
+
+def mask_cells(table: Any, name: str, nulls: np.ndarray) -> None:
+    """Add to the gaps of a column of an astropy table."""
+    if nulls.any():
+        column = table[name]
+        mask = nulls | np.asarray(getattr(column, "mask", False))
+        table[name] = table.MaskedColumn(np.asarray(column), mask=mask, unit=column.unit)
 
 
 def row_number(row: int) -> str:
@@ -58,9 +75,18 @@ def read_parquet(source: Source, request: Request) -> Cells:
     parquet = _import_extra("pyarrow.parquet", "parquet")
     with reading("the Parquet file"), source.open() as stream:
         table = parquet.ParquetFile(stream).read()
+        # astropy keeps its units, and which columns are the masks of others, in the metadata.
+        if b"table_meta_yaml" in (table.schema.metadata or {}):
+            from astropy.table import Table
+
+            stream.seek(0)
+            with warnings.catch_warnings(action="ignore"):
+                return cells_from_astropy(Table.read(stream, format="parquet"), request)
 
     def column(index: int, part: slice) -> np.ndarray:
         cells = table.column(index)[part]
+        if hasattr(cells.type, "index_type"):  # categories
+            cells = cells.cast(cells.type.value_type)
         # Nulls would turn integers into floats, and so spoil labels.
         whole = "int" in str(cells.type)[:4]
         values = (cells.fill_null(0) if whole else cells).to_numpy()
@@ -83,13 +109,11 @@ def read_xlsx(source: Source, request: Request) -> Cells:
             Row(number, [_cell_text(*pair) for pair in zip(values, typed, strict=True)])
             for number, (values, typed) in enumerate(zip(sheet, formulas, strict=True), 1)
         ]
-    comments = [
-        Row(row.line, [row.cells[0].lstrip("#% "), *row.cells[1:]])
-        for row in rows
-        if COMMENT.match(row.cells[0])
-    ]
+    marked = [row for row in rows if COMMENT.match(row.cells[0])]
+    comments = [Row(row.line, [row.cells[0].lstrip("#% "), *row.cells[1:]]) for row in marked]
     rows = [row for row in rows if any(row.cells) and not COMMENT.match(row.cells[0])]
-    return cells_from_rows(rows, Sample(rows[:SAMPLE_ROWS], comments, request).layout(), "row")
+    layout = Sample(rows[:SAMPLE_ROWS], comments, request).layout()
+    return cells_from_rows(rows, marked, layout, "row")
 
 
 def choose_sheet(names: Sequence[str], with_data: Sequence[int], key: Key | None) -> int:

@@ -9,6 +9,7 @@ from functools import lru_cache
 
 from bootfit.errors import InputError
 from bootfit.files.cells import Request
+from bootfit.files.doubts import check_first_row, check_header
 from bootfit.files.names import loose, numbered_name
 from bootfit.files.notation import BLANK_MARKERS, Notation, infer_decimal, typed_number
 from bootfit.files.rows import Row
@@ -30,6 +31,7 @@ class Layout:
     numeric: list[int]  # the columns that mostly hold numbers
     first_line: int  # of the data
     notation: Notation
+    header: Row | None
 
 
 @lru_cache(maxsize=1 << 14)  # every candidate delimiter asks about much the same cells
@@ -79,14 +81,18 @@ class Sample:
                 units = []
         if not self.typical or not body:
             raise InputError(
-                "found no rows of numbers; if there are some, give --delimiter or --encoding"
+                "found no rows of numbers; if there are some, give --delimiter or --encoding, "
+                "or put names that start with # or % in quotes"
             )
         if header is None or header in self.comments:
             body = self._without_titles(body, spaced)
-        self._refuse_serial_numbers(after=header.line if header else body[0].line)
         width = max(self.width, header.filled_width) if header else self.width
         if header and not self._fits(header):
             raise self._mismatch(header)
+        if header is None:
+            check_first_row(body, self.numeric)
+        elif header is not self.named_header and header not in self.comments:
+            check_header(header, self.numeric)
         names = [*(header.cells if header else []), *[""] * width][:width]
         decimal = self.request.decimal or infer_decimal(
             row.cells[i] for row in self.typical if row.line >= body[0].line for i in self.numeric
@@ -97,6 +103,7 @@ class Sample:
             numeric=self.numeric,
             first_line=body[0].line,
             notation=Notation(self.request.missing, decimal, self.request.decimal is not None),
+            header=header,
         )
 
     def _is_word(self, cell: str) -> bool:
@@ -186,15 +193,6 @@ class Sample:
                 "it may be a header or data; choose columns by name, correct it, or give --missing"
             )
         return rows[start:]
-
-    def _refuse_serial_numbers(self, after: int) -> None:
-        for row in self.comments:
-            in_text_column = row.cells[0].isdecimal() and 0 not in self.numeric
-            if row.line > after and in_text_column and self._fits(row) and self._count(row)[0]:
-                raise InputError(
-                    f"line {row.line} may be a comment or a row named #{row.cells[0]}; "
-                    "put the name in quotes, or delete the line"
-                )
 
     def _mismatch(self, header: Row) -> InputError:
         return InputError(

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
+from decimal import Decimal
 from functools import cached_property
 
 import numpy as np
@@ -13,11 +14,15 @@ BLANK_MARKERS = frozenset(
     {"", "nan", "-nan", "na", "n/a", "#n/a", "<na>", "null", "none", "indef", "?"}
     | {"-", "--", "---", "–", "—", ".", "...", "…", r"\nodata"}
 )
-TRUTH_VALUES = {"true": 1.0, "false": 0.0}
+TRUTH_VALUES = {"true": "1", "false": "0"}
 TWO_READINGS = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
 PLAIN_NUMBER = re.compile(r"[+-]?((\d+\.?\d*|\.\d+)([ed][+-]?\d+)?|inf|infinity)")
 # A plain space is left out, because "1 234" may be two cells.
 GROUPED_NUMBER = re.compile(r"[+-]?[1-9]\d{0,2}([,'’])\d{3}(\1\d{3})*(\.\d*)?")
+#: From here up, a double cannot tell one whole number from the next.
+LONG = 2**53
+#: A 64-bit identifier that has been through a float, as in 5.85349871319053E+18.
+ROUNDED_ID = re.compile(r"[+-]?\d[.,]\d{12,}[eE]\+?1[5-9]")
 SWAP_MARKS = str.maketrans(".,", ",.")
 TYPOGRAPHY = str.maketrans({"−": "-", "–": "-", "\xa0": "'", "\u202f": "'", "\u2009": "'"})
 
@@ -33,18 +38,27 @@ class Notation:
 
     def number(self, cell: str) -> float | None:
         """The cell's value: NaN for a gap, and None if it is not a number."""
+        text = self._plain(cell)
+        return None if text is None else float(text)
+
+    def exact(self, cell: str) -> Decimal:
+        """The value of a cell that is a number, with all its digits."""
+        return Decimal(self._plain(cell) or "nan")
+
+    def _plain(self, cell: str) -> str | None:
+        """The cell as Python spells numbers, if it is one."""
         text = cell.lower()
         if text in BLANK_MARKERS or cell in self.missing:
-            return math.nan
+            return "nan"
         if not text.isascii():
             text = text.translate(TYPOGRAPHY)
         if self.decimal == ",":
             text = text.translate(SWAP_MARKS)
         if PLAIN_NUMBER.fullmatch(text):
-            return float(text.replace("d", "e"))
+            return text.replace("d", "e")
         grouped = GROUPED_NUMBER.fullmatch(text)
         if grouped and (self.stated or not TWO_READINGS.fullmatch(text)):
-            return float(text.replace(grouped[1], ""))
+            return text.replace(grouped[1], "")
         return TRUTH_VALUES.get(text)
 
     def numbers(self, cells: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -78,6 +92,11 @@ class Notation:
             return (
                 f"{cell!r} is ambiguous, as its mark may be a decimal or a thousands mark; "
                 "state the decimal mark with --decimal , or --decimal ."
+            )
+        if ROUNDED_ID.fullmatch(cell) and self.number(cell) is not None:
+            return (
+                f"{cell!r} has lost its last digits, so it may stand for several identifiers; "
+                "save that column as integers or as text"
             )
         if typed_number(cell) is not None:
             return (

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from bootfit.files.fits import FITS_SIGNATURE, read_fits_table
 from bootfit.files.footer import check_footer
 from bootfit.files.formats import astropy_format, read_described, read_parquet, read_xlsx
 from bootfit.files.names import Key, find_column
+from bootfit.files.notation import LONG, ROUNDED_ID
 from bootfit.files.source import Source, decode_lines
 from bootfit.files.table import Table
 from bootfit.files.text import read_text
@@ -43,7 +45,8 @@ def read_table(
         A path, or ``"-"`` for standard input. The content decides the format.
     columns
         Names or 1-based numbers of the columns wanted as numbers. None loads every column: as
-        numbers where all its cells are numbers or gaps, and otherwise as text.
+        numbers where all its cells are numbers or gaps, and otherwise as text. Whole numbers
+        too long for float64 then stay integers.
     labels
         Columns wanted as text, spelled as in the file.
     where
@@ -65,7 +68,8 @@ def read_table(
     filters = [Filter.parse(expression) for expression in _several(where)]
     request = Request(
         keys=(*number_keys, *label_keys, *(rule.column for rule in filters)),
-        text_keys=(*label_keys, *(rule.column for rule in filters if rule.number is None)),
+        text_keys=(*label_keys, *(rule.column for rule in filters if rule.needs_spelling)),
+        whole=columns is None,
         missing=tuple(str(marker).strip() for marker in _several(missing)),
         encoding=encoding,
         delimiter=SPELLED_MARKS.get(delimiter or "", delimiter),
@@ -131,11 +135,31 @@ def _select(
     for index in required + sorted(optional + labels):
         if index in parsed and not parsed[index][1][rows].any():
             values = np.require(parsed[index][0][rows], np.float64, "W")
-            columns[index] = np.ma.array(values, mask=np.isnan(values))
+            gaps = np.isnan(values)
+            if index in optional and np.any(abs(values) >= LONG):
+                values = _as_integers(as_text(_column(cells, index))[rows], gaps, values)
+            columns[index] = np.ma.array(values, mask=gaps)
         else:
-            texts = as_text(_column(cells, index))[rows]
+            texts = as_text(_column(cells, index))
+            if index in labels:
+                _refuse_bad_cells(cells, index, _are_rounded(texts) & kept)
+            texts = texts[rows]
             columns[index] = np.ma.array(texts, mask=np.isin(texts, ["", *cells.notation.missing]))
     return Table(cells, columns, kept)
+
+
+def _as_integers(texts: np.ndarray, gaps: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """Identifiers with all their digits, or ``values`` if the cells are not 64-bit integers."""
+    for kind in (np.int64, np.uint64):
+        with suppress(ValueError, OverflowError):
+            return np.where(gaps, "0", texts).astype(kind)
+    return values
+
+
+def _are_rounded(labels: np.ndarray) -> np.ndarray:
+    rounded = np.strings.find(labels, "+1") > 0
+    rounded[rounded] = [ROUNDED_ID.fullmatch(label) is not None for label in labels[rounded]]
+    return rounded
 
 
 def _starts_with_text(cells: Cells, index: int, kept: np.ndarray) -> bool:

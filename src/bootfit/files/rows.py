@@ -62,6 +62,17 @@ def split_comments(lines: Iterable[str], delimiter: str) -> Iterator[Row]:
                 yield Row(number, row.cells)
 
 
+def split_marked(lines: Iterable[str], delimiter: str) -> Iterator[Row]:
+    """Comment lines split as data would be, with their marks, in case they are data."""
+    for number, line in enumerate(lines, 1):
+        if mark := COMMENT.match(line):
+            for row in split_rows(["_" + line[mark.end() :].replace('"', "")], delimiter):
+                first, cells = mark[0].strip() + row.cells[0][1:], row.cells[1:]
+                if delimiter in (SPACES, GAPS) and cells and row.cells[0] == "_":
+                    first += " " + cells.pop(0)
+                yield Row(number, [first, *cells])
+
+
 def _with_single_separators(line: str, delimiter: str) -> str:
     if delimiter in (SPACES, GAPS):
         line = END_OF_LINE_COMMENT.sub("", line).strip()

@@ -37,6 +37,10 @@ class Table(Mapping[str, np.ma.MaskedArray]):
         """The name that the file gives a column, or ``col1``, ``col2``, ... if it gives none."""
         return str(key) if key in self._names else self._names[find_column(self._file_names, key)]
 
+    def number(self, key: Key) -> int:
+        """A column's place in the file, from 1."""
+        return self._names.index(self.name(key)) + 1
+
     def locate(self, row: int) -> str:
         """Where a 0-based row of this table is in the file, such as ``"line 17"``."""
         return self._locate(int(np.flatnonzero(self._kept)[row]))

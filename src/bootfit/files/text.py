@@ -8,8 +8,17 @@ import numpy as np
 
 from bootfit.errors import InputError
 from bootfit.files.cells import Cells, Request
+from bootfit.files.doubts import check_comments
 from bootfit.files.layout import SAMPLE_ROWS, Layout, Sample
-from bootfit.files.rows import DELIMITERS, GAPS, SPACES, Row, split_comments, split_rows
+from bootfit.files.rows import (
+    DELIMITERS,
+    GAPS,
+    SPACES,
+    Row,
+    split_comments,
+    split_marked,
+    split_rows,
+)
 
 EXCEL_HINT = re.compile(r'"?sep=(.)"?\1*')
 
@@ -17,7 +26,7 @@ EXCEL_HINT = re.compile(r'"?sep=(.)"?\1*')
 def read_text(lines: list[str], request: Request) -> Cells:
     lines = _without_frame(lines)
     delimiter, layout = find_layout(lines, request)
-    return cells_from_rows(split_rows(lines, delimiter), layout)
+    return cells_from_rows(split_rows(lines, delimiter), split_marked(lines, delimiter), layout)
 
 
 def find_layout(lines: list[str], request: Request) -> tuple[str, Layout]:
@@ -41,7 +50,9 @@ def find_layout(lines: list[str], request: Request) -> tuple[str, Layout]:
     return delimiter, samples[delimiter].layout(spaced=delimiter in (SPACES, GAPS))
 
 
-def cells_from_rows(rows: Iterable[Row], layout: Layout, place: str = "line") -> Cells:
+def cells_from_rows(
+    rows: Iterable[Row], comments: Iterable[Row], layout: Layout, place: str = "line"
+) -> Cells:
     width = len(layout.names)
     lines: list[int] = []
     flat: list[str] = []  # a million lists would keep the garbage collector busy
@@ -57,6 +68,7 @@ def cells_from_rows(rows: Iterable[Row], layout: Layout, place: str = "line") ->
             )
         lines.append(row.line)
         flat += row.cells[:width]
+    check_comments(comments, layout.header, width, layout.numeric, range(lines[0], lines[-1]))
     return Cells(
         names=layout.names,
         units=layout.units,
