@@ -1,8 +1,10 @@
 """From the columns that the options name to the arguments of a fit."""
 
 import re
+import warnings
 from argparse import Namespace
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,10 +12,15 @@ import numpy as np
 from bootfit.command.arguments import ERROR_FORMS
 from bootfit.errors import InputError
 from bootfit.files import Table, holds_image, read_image, read_table
-from bootfit.inputs.columns import in_unit, read_column
+from bootfit.inputs.columns import Column, read_column
 from bootfit.inputs.logs import log10, symmetric_error
+from bootfit.inputs.sentinels import find_sentinel
+from bootfit.inputs.units import error_in_unit
 
-LABELS, FLAGS, NUMBERS = ("by", "strata", "clusters"), ("upper", "lower"), ("weights", "rho")
+LABELS, FLAGS = ("by", "strata", "clusters"), ("upper", "lower")
+NUMBERS = ("weights", "counts", "rho")
+#: What ``--missing`` takes to say that every other number in the file is meant.
+NO_SENTINEL = "nothing"
 _YES = {"1", "1.0", "1,0", "true", "t", "yes", "y"}
 _NO = {"0", "0.0", "0,0", "false", "f", "no", "n", "=", "", "nan", "na", "n/a", "-", "--", "..."}
 _SIGNS = {"upper": {"<", "<=", "≤"}, "lower": {">", ">=", "≥"}}
@@ -56,20 +63,17 @@ def read(args: Namespace) -> Columns:
         return _from_image(args)
     axes = list(_axes(args))
     keys = {role: key for role in LABELS + FLAGS + NUMBERS if (key := getattr(args, role, None))}
-    errors = [key for axis in axes for key in axis.errors.values()]
-    errors += [keys[role] for role in NUMBERS if role in keys]
-    table = read_table(
-        args.file,
-        [axis.key for axis in axes] + [key for key in errors if _constant(key) is None],
-        labels=[keys[role] for role in LABELS + FLAGS if role in keys],
-        **{name: getattr(args, name) for name in ("where", "missing", "encoding", "sheet")},
-        delimiter=args.delimiter,
-        decimal=args.decimal,
-    )
+    # These options take a column or a constant.
+    either = [(_flag(axis, form), key) for axis in axes for form, key in axis.errors.items()]
+    either += [(f"--{role}", keys[role]) for role in NUMBERS if role in keys]
+    labels = [(f"--{role}", keys[role]) for role in LABELS + FLAGS if role in keys]
+    table = _read_table(args, axes, either, [key for _, key in labels])
+    _check_numbered(table, axes, either, labels)
     columns, limits = Columns(table), np.zeros(table.n_rows, bool)
     for role, key in keys.items():
         if role in NUMBERS:
-            columns.add(role, *_numbers(table, key))
+            column = _numbers(table, key)
+            columns.add(role, column.name, _masked(column))
         elif role in FLAGS:
             columns.add(role, table.name(key), _flags(table, key, role))
             limits |= columns[role]
@@ -79,8 +83,77 @@ def read(args: Namespace) -> Columns:
     # A row that is left out for one gap must not be refused for what else it holds.
     gaps = np.any([np.ma.getmaskarray(table[axis.key]) for axis in axes], 0)
     for axis in axes:
-        _add_axis(columns, table, axis, axis.role in logged, gaps, limits & (axis.role == "y"))
+        own_limits = limits & (axis.role == "y")
+        # A limit may be any number, and its error any placeholder.
+        for key in () if NO_SENTINEL in args.missing else (axis.key, *axis.errors.values()):
+            if _constant(key) is None:
+                measured = np.ma.masked_where(gaps | own_limits, table[key])
+                _refuse_sentinel(measured, f"column {table.name(key)!r}", table.locate)
+        _add_axis(columns, table, axis, axis.role in logged, gaps, own_limits)
     return columns
+
+
+def _flag(axis: Axis, form: str) -> str:
+    return ERROR_FORMS[form][0].format(axis.role[0])
+
+
+def _read_table(
+    args: Namespace, axes: list[Axis], either: list[tuple[str, str]], labels: list[str]
+) -> Table:
+    numbers = [axis.key for axis in axes] + [key for _, key in either if _constant(key) is None]
+    options = ("where", "missing", "encoding", "sheet", "delimiter", "decimal")
+    try:
+        return read_table(
+            args.file, numbers, labels=labels, **{name: getattr(args, name) for name in options}
+        )
+    except InputError as error:
+        for flag, key in either:
+            if key.isdecimal() and f"no column {key!r}" in str(error):
+                raise InputError(f"{error}; for a constant, write {flag} {key}.0") from None
+        raise
+
+
+def _check_numbered(
+    table: Table, axes: list[Axis], either: list[tuple[str, str]], labels: list[tuple[str, str]]
+) -> None:
+    """Refuse a whole number that chooses an unlikely column, since it may mean a constant."""
+    chosen = [(f"--{axis.role[0]}", axis.key) for axis in axes] + labels
+    chosen += [(flag, key) for flag, key in either if _constant(key) is None]
+    by_name = not any(axis.key.isdecimal() for axis in axes)
+    first_value = min(table.number(axis.key) for axis in axes)
+    for flag, key in either:
+        if not key.isdecimal() or _constant(key) is not None or (name := table.name(key)) == key:
+            continue
+        remedy = f"write {flag} {key}.0 for the constant, or {flag} {name!r} for the column"
+        rivals = [
+            other
+            for other, its_key in chosen
+            if table.name(its_key) == name
+            and other != flag
+            and not ("err" in flag and "err" in other and its_key == key)  # errors may be shared
+        ]
+        # What stands before the values is more often a row number than an error.
+        if rivals or (by_name and int(key) < first_value):
+            taken = f", which is already {rivals[0]}" if rivals else ""
+            raise InputError(
+                f"{flag} {key} is ambiguous: it may be the constant {key}, or column {key}, "
+                f"{name!r}{taken}; {remedy}"
+            )
+        if by_name:
+            warnings.warn(f"{flag} {key} is column {key}, {name!r}; {remedy}", stacklevel=1)
+
+
+def _refuse_sentinel(values: np.ma.MaskedArray, source: str, locate: Callable[[int], str]) -> None:
+    present = values.compressed()
+    if (code := find_sentinel(present[np.isfinite(present)])) is None:
+        return
+    rows, shown = np.flatnonzero((values == code).filled(False)), repr(code).removesuffix(".0")
+    others = f" and {len(rows) - 1:,} more times" * (len(rows) > 1)
+    raise InputError(
+        f"{source} holds {shown} at {locate(int(rows[0]))}{others}, far from its other values, so "
+        f"it looks like a code for a gap; give --missing={shown} to leave it out, or "
+        f"--missing={NO_SENTINEL} if it is a measurement"
+    )
 
 
 def _axes(args: Namespace) -> Iterator[Axis]:
@@ -122,35 +195,36 @@ def _constant(key: str) -> float | None:
     return float(key) if is_number and not (key.isdecimal() and int(key)) else None
 
 
-def _numbers(table: Table, key: str, of: str | None = None) -> tuple[str, np.ma.MaskedArray]:
-    """The name and values of a column or a constant, in the unit of column ``of``."""
+def _numbers(table: Table, key: str, unused: Any = False) -> Column:
+    """A column or a constant, masked in its gaps and in the ``unused`` rows."""
     if (constant := _constant(key)) is not None:
-        return f"constant {key}", np.ma.array(np.full(table.n_rows, constant))
-    column = read_column(f"column {table.name(key)!r}", key, table)
-    if of is not None:
-        column = in_unit(column, table.units.get(of, ""), f"column {of!r}")
-    return column.name, np.ma.array(column.values, mask=np.ma.getmaskarray(table[key]))
+        column = Column(key, np.full(table.n_rows, constant), name=f"constant {key}")
+    else:
+        column = read_column(f"column {table.name(key)!r}", key, table)
+    return replace(column, mask=np.ma.getmaskarray(_masked(column)) | unused)
+
+
+def _masked(column: Column) -> np.ma.MaskedArray:
+    return np.ma.array(column.values, mask=column.mask is not None and column.mask)
 
 
 def _add_axis(
     columns: Columns, table: Table, axis: Axis, log: bool, gaps: np.ndarray, limits: np.ndarray
 ) -> None:
-    name = table.name(axis.key)
-    unit = table.units.get(name, "")
-    values = np.ma.masked_where(gaps, read_column(axis.role, axis.key, table).values)
-    read = {form: _numbers(table, key, name) for form, key in axis.errors.items()}
-    error_name = " and ".join(title for title, _ in read.values())
+    value: Any = replace(read_column(axis.role, axis.key, table), mask=gaps)
+    name, unit, values = value.name, value.unit, _masked(value)
     # A limit has no two-sided range, whatever those cells hold.
-    unused = gaps if "error" in read else gaps | limits
-    errors = {form: np.ma.masked_where(unused, column) for form, (_, column) in read.items()}
+    unused = gaps if "error" in axis.errors else gaps | limits
+    errors: dict[str, Any] = {f: _numbers(table, key, unused) for f, key in axis.errors.items()}
+    error_name = " and ".join(column.name for column in errors.values())
     try:
         with np.errstate(invalid="ignore"):
             if log:
-                values, error = log10(values, **errors)
+                values, error = log10(value, **errors)
+            elif "error" in errors:
+                error = _masked(error_in_unit(errors["error"], value))
             else:
-                error = (
-                    symmetric_error(values, **errors) if len(errors) > 1 else errors.get("error")
-                )
+                error = symmetric_error(value, **errors) if errors else None
     except InputError as refusal:
         message = re.sub(r"(?<= at )row (\d+)", lambda m: table.locate(int(m[1])), str(refusal))
         source = f"column {name!r}" + f" with {error_name}" * bool(errors)
@@ -179,19 +253,23 @@ def _flags(table: Table, key: str, side: str) -> np.ndarray:
 
 
 def _from_image(args: Namespace) -> Columns:
-    for_tables = ["x", "y", "z", "log_x", "log_y", "log_z", "weights", "where", *LABELS]
+    for_tables = ["x", "y", "z", "log_x", "log_y", "log_z", "weights", "counts", *LABELS]
     for_tables += [f"z_{form}" for form in ERROR_FORMS if form != "error"]
-    if any(getattr(args, name) is not None for name in for_tables if name != "where") or args.where:
+    if any(getattr(args, name, None) is not None for name in for_tables) or args.where:
         raise InputError(f"{args.file} is an image, which has no columns to choose, filter or log")
     pixels, columns = read_image(args.file, args.sheet), Columns()
     try:
-        gaps = np.isin(pixels.data, [float(mark) for mark in args.missing])
+        marks = np.array([float(mark) for mark in args.missing if mark != NO_SENTINEL])
         errors = [float(error) for error in args.z_error or ()]
     except ValueError:
         raise InputError("for an image, --zerr and --missing must be numbers") from None
     columns.add("x", "x", np.arange(pixels.shape[1]))
     columns.add("y", "y", np.arange(pixels.shape[0])[:, None])
+    with np.errstate(over="ignore"):  # a float32 image holds -99.9 only to its own precision
+        gaps = np.isin(pixels.data, [*marks, *marks.astype(np.float32)])
     columns.add("z", "pixel value", np.ma.masked_where(gaps, pixels))
+    if NO_SENTINEL not in args.missing:
+        _refuse_sentinel(columns["z"], "the image", columns.locate)
     if errors:
         columns.add("zerr", f"constant {errors[-1]}", errors[-1])
     return columns

@@ -17,8 +17,7 @@ def find_sentinel(values: np.ndarray) -> float | None:
     Zero is never one, and nor is a level of a design or the end of a log-spaced series.
     """
     for extreme in (values.min(), values.max()) if values.size else ():
-        # Going through text turns float32's −99.9 into the −99.9 that a user would type.
-        code = float(str(extreme)) if values.dtype.kind == "f" else float(extreme)
+        code = float(extreme)
         rest = values[values != extreme].astype(float)
         if code and rest.size and _stands_apart(code, values.size - rest.size, rest):
             return code
@@ -36,7 +35,8 @@ def _stands_apart(code: float, count: int, rest: np.ndarray) -> bool:
     gap, largest = abs(code - nearest), max(-low, high)
     alone_in_sign = code < 0 <= low or high <= 0 < code
 
-    if CUSTOMARY.fullmatch(f"{code:.12g}"):
+    # Seven digits find a −99.9 that has been through float32.
+    if CUSTOMARY.fullmatch(f"{code:.0f}" if code.is_integer() else f"{code:.7g}"):
         if count == 1:
             return code <= -99 and gap > (1 if alone_in_sign else 10) * spread
         return gap > 3 * spread or (code <= -99 and alone_in_sign)

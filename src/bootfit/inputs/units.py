@@ -97,7 +97,7 @@ def _factor(error: "Column", value: "Column") -> Any:
             f"{error.title} is in {error.unit}, which has more than one meaning for "
             f"{value.title}, in {value.unit}; give the error in {value.unit}"
         )
-    if given_step and np.ma.array(numbers <= 0, mask=value.mask).filled(False).any():
+    if given_step and np.any(numbers <= 0, where=True if value.mask is None else ~value.mask):
         raise InputError(
             f"{error.title} is in {error.unit}, but {value.title} is not always positive, so it "
             f"has no logarithm; give the error in {value.unit}"
