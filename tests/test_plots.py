@@ -1,5 +1,6 @@
 import io
 
+import jax.numpy as jnp
 import matplotlib
 import numpy as np
 import pytest
@@ -49,6 +50,65 @@ def test_a_line_with_its_bands(line):
     assert band[:, 1].max() == pytest.approx(line.band(x, level=0.68).high.max())
     assert ax.get_ylabel() == NOT_MATH
     assert dict.items(settings) == dict.items(matplotlib.rcParams)
+
+
+def band_at(ax, x):
+    """The lower and upper edge of the drawn band."""
+    (band,) = (c for c in ax.collections if "confidence" in c.get_label())
+    vertices = band.get_paths()[0].vertices
+    grid, place = np.unique(vertices[:, 0], return_inverse=True)
+    low, high = np.full(len(grid), np.inf), np.full(len(grid), -np.inf)
+    np.minimum.at(low, place, vertices[:, 1])
+    np.maximum.at(high, place, vertices[:, 1])
+    return np.array([np.interp(x, grid, low), np.interp(x, grid, high)])
+
+
+def peak(x, height, centre, width):
+    return height * jnp.exp(-0.5 * ((x - centre) / width) ** 2)
+
+
+@pytest.mark.parametrize("span", [1e3, 1e7])
+def test_a_narrow_peak_is_resolved(span):
+    x = np.r_[np.linspace(0, span, 40), np.linspace(411, 415, 20)]
+    y = 10 * np.exp(-0.5 * ((x - 413.1) / 0.7) ** 2) + RANDOM.normal(0, 0.2, 60)
+    fit = bootfit.fit_curve(peak, x, y, start={"height": 9, "centre": 413, "width": 1})
+    ax, at = plots.curve(fit, Figure()), np.linspace(405, 420, 2048)
+    assert np.interp(at, *labelled(ax, "fit").get_data()) == pytest.approx(
+        fit.predict(at), abs=0.02
+    )
+    assert band_at(ax, at) == pytest.approx(np.array(fit.band(at)), abs=0.03)
+
+
+def response(x, top, log_dose):
+    return top * x / (x + 10**log_dose)
+
+
+@pytest.mark.parametrize("control", [[], [0.0]])
+@pytest.mark.parametrize("before", [True, False])
+def test_a_curve_is_smooth_on_a_log_axis(before, control):
+    x = np.r_[control, np.geomspace(1e-9, 1e-5, 13)]
+    y = response(x, 100, -7.8) + RANDOM.normal(0, 2, len(x))
+    fit = bootfit.fit_curve(response, x, y, start={"top": 90, "log_dose": -8})
+    ax, at = Figure().add_subplot(xscale="log" if before else "linear"), np.geomspace(1e-9, 1e-5)
+    plots.curve(fit, ax).set_xscale("log")
+    grid, mean = (values[len(control) :] for values in labelled(drawn(ax), "fit").get_data())
+    assert np.interp(np.log(at), np.log(grid), mean) == pytest.approx(fit.predict(at), abs=0.1)
+    assert band_at(ax, at) == pytest.approx(np.array(fit.band(at)), abs=0.1)
+    assert ax.get_xlim()[0] > 1e-11
+
+
+def test_a_line_and_its_scatter_bend_on_a_log_axis():
+    x = np.geomspace(1e-3, 10, 24)
+    fit = bootfit.fit_line(x, Y, yerr=0.3)
+    for plot in (plots.curve, plots.observed_vs_predicted):
+        grid = labelled(plot(fit, Figure()), "intrinsic scatter").get_xdata()
+        assert np.diff(np.log10(grid)).max() < 0.05
+
+
+def test_a_density_has_even_cells_on_a_log_axis():
+    ax, x, zero = Figure().add_subplot(xscale="log"), np.geomspace(1, 1e6, 15_000), np.zeros(15_000)
+    draw_points(ax, Points(x, np.log(x), zero, zero, zero, zero))
+    assert ax.collections[0].get_array().sum(0).data == pytest.approx(100, abs=1)
 
 
 def test_limits_are_arrows_and_correlated_errors_are_ellipses():
@@ -107,6 +167,32 @@ def test_the_profile_crosses_its_threshold_at_the_interval(line):
     ax = drawn(plots.profile(line, "slope", Figure()))
     at_ends = np.interp(line.interval()["slope"], *labelled(ax, "profile").get_data())
     assert at_ends == pytest.approx(ax.lines[1].get_ydata(), rel=0.01)
+
+
+@pytest.mark.parametrize("end", [np.inf, 500.0])
+def test_a_lopsided_profile_is_resolved_on_its_short_side(line, monkeypatch, end):
+    (low, _), profile = line.interval()["slope"], type(line).profile
+
+    def stretched(fit, name, values, level):
+        return profile(fit, name, np.linspace(1, 500, 61) if values is None else values, level)
+
+    monkeypatch.setattr(type(line), "profile", stretched)
+    monkeypatch.setattr(type(line), "interval", lambda *_: {"slope": (low, end)})
+    ax = drawn(plots.profile(line, "slope", Figure()))
+    at_end = np.interp(low, *labelled(ax, "profile").get_data())
+    assert at_end == pytest.approx(ax.lines[1].get_ydata()[0], rel=0.01)
+    assert labelled(ax, "95% interval" + ", unbounded above" * (end == np.inf))
+    assert ax.get_xlim() == (1, 500)
+
+
+def test_contours_on_a_log_axis():
+    x, y = np.geomspace(1e-3, 1, 100), RANDOM.uniform(-1, 1, 100)
+    fit = bootfit.fit_surface(x, y, x * y + RANDOM.normal(0, 0.1, 100))
+    ax = drawn(plots.contours(fit, Figure().add_subplot(xscale="log")))
+    along = np.unique(
+        np.concatenate([path.vertices[:, 0] for path in ax.collections[0].get_paths()])
+    )
+    assert np.diff(np.log10(along)).max() < 0.06
 
 
 def test_surface_plots(surface):

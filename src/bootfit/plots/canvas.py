@@ -73,6 +73,14 @@ def label(ax: Any, **names: str) -> None:
         getattr(ax, f"set_{axis}label")(printable(name), **LITERAL)
 
 
+def even_edges(axis: Any, values: np.ndarray, cells: int) -> np.ndarray:
+    """The edges of cells that look equal on ``axis``, in the scale that it has now."""
+    positive = values[values > 0]
+    if axis.get_scale() == "log" and positive.size and np.ptp(positive):
+        return np.geomspace(positive.min(), positive.max(), cells + 1)
+    return np.histogram_bin_edges(values, cells)
+
+
 def thinned(count: int, most: int) -> np.ndarray:
     """At most ``most`` rows, at random because a stride would make stripes in a grid."""
     if count <= most:

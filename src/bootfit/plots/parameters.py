@@ -91,10 +91,16 @@ def profile(
     if name in fit.fixed:
         raise InputError(f"{name!r} is fixed, so it has no profile")
     found = fit.profile(name, values, level)
+    interval = fit.interval(level)[name]
+    if values is None and (finer := _finer(found.values, fit.params[name], interval)) is not None:
+        found = fit.profile(name, finer, level)
     ax = axes_for(ax, (4.6, 3.4))
     ax.plot(found.values, found.rise, color=FIT, lw=1.6, label=found.method)
-    ends = np.clip(fit.interval(level)[name], found.values.min(), found.values.max())
-    ax.axvspan(*ends, color=FIT, alpha=0.12, lw=0, label=f"{100 * level:.6g}% interval")
+    ends = np.clip(interval, found.values.min(), found.values.max())
+    sides = [side for side, end in zip(("below", "above"), interval, strict=True) if np.isinf(end)]
+    title = f"{100 * level:.6g}% interval" + f", unbounded {' and '.join(sides)}" * bool(sides)
+    if not np.isnan(ends).any():
+        ax.axvspan(*ends, color=FIT, alpha=0.12, lw=0, label=title)
     ax.axhline(found.threshold, color="0.4", lw=0.8, ls="--")
     ax.axvline(fit.params[name], ymax=0.12, color=INK, lw=1, label="estimate")
     ax.set_ylim(0, 2.5 * found.threshold if values is None else None)
@@ -102,6 +108,17 @@ def profile(
     label(ax, x=name, y="Δ(−2 ln L)")
     ax.legend(loc="upper center", **LEGEND)
     return ax
+
+
+def _finer(values: np.ndarray, estimate: float, interval: Any) -> np.ndarray | None:
+    """More values, where even steps pass over the short side of a lopsided interval."""
+    low, high = values.min(), values.max()
+    reach = [abs(end - estimate) for end in interval if np.isfinite(end) and end != estimate]
+    if not reach or min(reach) > (high - low) / 8:
+        return None
+    near = np.linspace(0, 2 * min(reach), 21)
+    steps = np.r_[near, np.geomspace(near[-1], high - low, 30)]
+    return np.unique(np.clip(np.r_[values, estimate - steps, estimate + steps], low, high))
 
 
 def _free_names(fit: Any) -> list[str]:

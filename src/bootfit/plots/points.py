@@ -8,7 +8,7 @@ from matplotlib.colors import LogNorm
 from matplotlib.path import Path
 
 from bootfit.errors import InputError
-from bootfit.plots.canvas import ACCENT, DENSITY, INK, thinned
+from bootfit.plots.canvas import ACCENT, DENSITY, INK, even_edges, thinned
 
 MOST_WITH_ERRORS = 1000
 MOST_MARKERS = 10_000
@@ -62,7 +62,8 @@ def draw_points(ax: Any, points: Points, errors: str | None = "auto") -> None:
 
 def draw_density(ax: Any, x: np.ndarray, y: np.ndarray, span: Any = None, bins: int = 150) -> None:
     """Counts in cells on a log scale, so that a lone outlier stays visible."""
-    counts, x_edges, y_edges = np.histogram2d(x, y, bins, span)
+    edges = [even_edges(ax.xaxis, x, bins), even_edges(ax.yaxis, y, bins)]
+    counts, x_edges, y_edges = np.histogram2d(x, y, bins if span else edges, span)
     shade = {"cmap": DENSITY, "norm": LogNorm(0.5, max(counts.max(), 2)), "rasterized": True}
     mesh = ax.pcolormesh(x_edges, y_edges, np.ma.masked_equal(counts.T, 0), zorder=0.5, **shade)
     mesh.sticky_edges.x.clear()

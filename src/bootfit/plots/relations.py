@@ -9,6 +9,7 @@ import numpy as np
 from bootfit import models
 from bootfit.errors import InputError
 from bootfit.plots.canvas import FIT, LEGEND, axes_for, label, single_fit
+from bootfit.plots.grids import resolved, spanning
 from bootfit.plots.points import Points, draw_points
 
 
@@ -34,13 +35,13 @@ def curve(
     ax, (x,) = axes_for(ax), variables
     draw_points(ax, _points(fit, x, fit.data.y), errors)
     # A user's function may not be defined beyond the data, and a polynomial runs away there.
-    margin = 0.04 * np.ptp(x) * isinstance(fit.model, models.Plane)
-    grid = np.linspace(x.min() - margin, x.max() + margin, 256)
-    mean = fit.predict(grid)
+    margin = 0.04 * isinstance(fit.model, models.Plane)
+    # A narrow peak is at some of the points, or at one of the parameters.
+    hints = np.concatenate([x, *map(np.ravel, fit.params.values())])
+    grid, mean = resolved(fit.predict, spanning(x, 256, margin), hints)
     ax.plot(grid, mean, color=color, lw=1.6, zorder=3, label="fit")
-    name = f"{100 * level:.6g}% confidence"
     band = fit.band(grid, level=level)
-    ax.fill_between(grid, *band, color=color, alpha=0.28, lw=0, zorder=1.5, label=name)
+    _draw_band(ax, grid, band, f"{100 * level:.6g}% confidence", color)
     if scatter:
         _draw_scatter(ax, fit, grid, mean, color)
     label(ax, x=next(iter(fit.labels.values())), y=_response(fit))
@@ -58,9 +59,9 @@ def observed_vs_predicted(
     ax = axes_for(ax, (4.6, 4.4))
     points = _points(fit, predicted, fit.data.y, projected=True)
     draw_points(ax, points, errors)
-    ends = np.array([predicted.min(), predicted.max()]) + np.ptp(predicted) * np.r_[-0.04, 0.04]
-    ax.plot(ends, ends, color=FIT, lw=1.6, zorder=3, label="fit")
-    _draw_scatter(ax, fit, ends, ends, FIT)
+    grid = spanning(predicted, 128, 0.04)
+    ax.plot(grid, grid, color=FIT, lw=1.6, zorder=3, label="fit")
+    _draw_scatter(ax, fit, grid, grid, FIT)
     label(ax, x=f"predicted {_response(fit)}", y=f"observed {_response(fit)}")
     if legend:
         ax.legend(loc="upper left", **LEGEND)
@@ -126,6 +127,18 @@ def _points(fit: Any, x: np.ndarray, y: np.ndarray, projected: bool = False) -> 
     return Points(x, y, xerr, yerr, rho, given(data.upper) - given(data.lower))
 
 
+def _draw_band(ax: Any, x: np.ndarray, band: Any, name: str, color: Any) -> None:
+    """An end that is infinite, or nearly, runs off the axes without stretching them."""
+    limits, ends = ax.dataLim.frozen(), np.array(band)
+    height = limits.height or abs(limits.y1) or 1.0
+    name += ", unbounded" * bool(np.isinf(ends).any())
+    shown = np.clip(ends, limits.y0 - 1e3 * height, limits.y1 + 1e3 * height)
+    ax.fill_between(x, *shown, color=color, alpha=0.28, lw=0, zorder=1.5, label=name)
+    ax.dataLim = limits
+    near = (ends > limits.y0 - 2 * height) & (ends < limits.y1 + 2 * height)
+    ax.update_datalim(np.stack([np.broadcast_to(x, ends.shape)[near], ends[near]], 1))
+
+
 def _draw_scatter(ax: Any, fit: Any, x: np.ndarray, mean: np.ndarray, color: Any) -> None:
     has_scatter = isinstance(fit.model, models.Plane) or getattr(fit.model, "scatter", False)
     if has_scatter and (scatter := fit.params["scatter"]) > 0:
@@ -137,7 +150,8 @@ def _draw_scatter(ax: Any, fit: Any, x: np.ndarray, mean: np.ndarray, color: Any
 def _emptiest_corner(ax: Any, x: np.ndarray, y: np.ndarray) -> str:
     """matplotlib's own search for a legend's place is slow, and blind to a density."""
     ax.autoscale_view()
-    counts = np.histogram2d(x, y, 3, [sorted(ax.get_xlim()), sorted(ax.get_ylim())])[0]
+    shares = (ax.transScale + ax.transLimits).transform(np.stack([x, y], 1))
+    counts = np.histogram2d(shares[:, 0], shares[:, 1], 3, [(0, 1), (0, 1)])[0]
     corners = {"upper left": (0, 2), "upper right": (2, 2), "lower right": (2, 0)}
     corners["lower left"] = (0, 0)
     return min(corners, key=lambda name: counts[corners[name]])

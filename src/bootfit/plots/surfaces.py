@@ -8,7 +8,17 @@ from matplotlib.ticker import MaxNLocator
 
 from bootfit import models
 from bootfit.errors import InputError
-from bootfit.plots.canvas import INK, LITERAL, axes_for, label, panels_for, single_fit, thinned
+from bootfit.plots.canvas import (
+    INK,
+    LITERAL,
+    axes_for,
+    even_edges,
+    label,
+    panels_for,
+    single_fit,
+    thinned,
+)
+from bootfit.plots.grids import spanning
 from bootfit.plots.relations import predicted_at_data
 from bootfit.reports.escapes import printable
 
@@ -24,7 +34,8 @@ def surface(result: Any, ax: Any = None, *, cmap: Any = "viridis") -> Any:
     if ax.name != "3d":
         raise InputError('surface needs axes made with projection="3d"; or use contours')
     ax.computed_zorder = False
-    ax.plot_surface(*_on_grid(fit), cmap=cmap, alpha=0.75, lw=0, zorder=2, rasterized=True)
+    style = {"cmap": cmap, "alpha": 0.75, "lw": 0, "zorder": 2, "rasterized": True}
+    ax.plot_surface(*_on_grid(fit), rstride=1, cstride=1, **style)
     rows, data = thinned(fit.n, MOST_MARKERS), fit.data
     x, y, z = data.x[0][rows], data.x[1][rows], data.y[rows]
     above = z >= fit.predict(x, y)
@@ -60,7 +71,7 @@ def residual_map(result: Any, ax: Any = None, *, cmap: Any = "RdBu_r") -> Any:
     if fit.n <= MOST_MARKERS:
         drawn = _draw_markers(ax, x, y, values, cmap=cmap)
     else:
-        edges = [_cell_edges(x), _cell_edges(y)]
+        edges = [_cell_edges(ax.xaxis, x), _cell_edges(ax.yaxis, y)]
         counts, sums = (np.histogram2d(x, y, edges, weights=w)[0].T for w in (None, values))
         means = np.ma.masked_array(sums / np.maximum(counts, 1), counts == 0)
         drawn = ax.pcolormesh(*edges, means, cmap=cmap, rasterized=True)
@@ -87,16 +98,21 @@ def _surface_fit(result: Any) -> Any:
 
 
 def _on_grid(fit: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    x, y = np.meshgrid(*(np.linspace(v.min(), v.max(), GRID) for v in fit.data.x))
+    # Only a variable that is never negative is likely to get a log axis.
+    steps = (
+        spanning(v, GRID) if v.min() >= 0 else np.linspace(v.min(), v.max(), GRID)
+        for v in fit.data.x
+    )
+    x, y = np.meshgrid(*steps)
     return x, y, fit.predict(x, y)
 
 
-def _cell_edges(values: np.ndarray) -> np.ndarray:
+def _cell_edges(axis: Any, values: np.ndarray) -> np.ndarray:
     """Whole pixels where the values lie on a grid, since other cells would show stripes."""
     distinct = np.unique(values)
     if not 1 < len(distinct) <= len(values) / 8:
         cells = int(min(len(values) ** 0.5 / 2, MOST_CELLS))
-        return np.histogram_bin_edges(values, cells)
+        return even_edges(axis, values, cells)
     middles = (distinct[1:] + distinct[:-1]) / 2
     step = -(-len(distinct) // MOST_CELLS)
     first, last = 2 * distinct[0] - middles[0], 2 * distinct[-1] - middles[-1]
@@ -118,7 +134,10 @@ def _finish_map(ax: Any, fit: Any, drawn: Any, name: str) -> Any:
 
 def _plain_ticks(ax: Any) -> None:
     """Map coordinates read best in full, which leaves room for only a few."""
-    ax.ticklabel_format(useOffset=False, scilimits=(-4, 8))
     ax.tick_params(labelsize="small")
-    for axis in (ax.xaxis, ax.yaxis):
-        axis.set_major_locator(MaxNLocator(4, steps=[1, 2, 2.5, 5, 10], min_n_ticks=3))
+    for name in "xyz" if ax.name == "3d" else "xy":
+        axis = getattr(ax, f"{name}axis")
+        if axis.get_scale() == "linear":
+            ax.ticklabel_format(axis=name, useOffset=False, scilimits=(-4, 8))
+            if name != "z":
+                axis.set_major_locator(MaxNLocator(4, steps=[1, 2, 2.5, 5, 10], min_n_ticks=3))
