@@ -168,6 +168,21 @@ def test_workbook(tmp_path):
             read_table(path, ["y"], sheet=sheet)
 
 
+def test_a_workbook_cell_may_hold_any_text(tmp_path):
+    book = pytest.importorskip("openpyxl").Workbook()
+    names = ['5" disk', "a\tb", "two\nlines"]
+    for row in [["# a note"], ["name", "mass\n(kg)"], *zip(names, [1, 2, 4], strict=True)]:
+        book.active.append(row)
+    book.save(path := tmp_path / "t.xlsx")
+    table = read_table(path)
+    assert listed(table) == {"name": names, "mass\n(kg)": [1, 2, 4]}
+    assert table.locate(2) == "row 5"
+    book.active.append(["#ff0000", 8])
+    book.save(path)
+    with pytest.raises(InputError, match="6 may be a comment"):
+        read_table(path)
+
+
 @pytest.mark.parametrize(
     ("start", "module", "extra"),
     [(b"PAR1\x15", "pyarrow.parquet", "parquet"), (b"PK\3\4", "openpyxl", "xlsx")],

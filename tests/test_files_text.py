@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from bootfit.errors import InputError
-from bootfit.files import bulk, read_table
+from bootfit.files import read_table
 
 X, Y = [1.5, 2.25, 3.0, 4.5], [2.25, -4.5, 6.125, 1e-3]
 CSV = "x,y\n1.5,2.25\n2.25,-4.5\n3,6.125\n4.5,1e-3\n"
@@ -21,11 +21,11 @@ def each_line(template, text=CSV):
     return "".join(template.format(line) + "\n" for line in text.splitlines())
 
 
-@pytest.fixture(params=["line by line", "bulk"])
+@pytest.fixture(params=["small", "large"])
 def read(request, tmp_path, monkeypatch):
     """Every rule must hold on the road that large files take, too."""
-    if request.param == "bulk":
-        monkeypatch.setattr(bulk, "LARGE_BYTES", 0)
+    if request.param == "large":
+        monkeypatch.setattr("bootfit.files.text.LARGE_BYTES", 0)
 
     def read(content, columns=("x", "y"), **options):
         path = tmp_path / "table.txt"
@@ -43,6 +43,8 @@ SAME_TABLE = {
     "markdown": "|x|y|\n|---|---|\n" + each_line("|{}|", BODY.replace(",", "|")),
     "spaces": each_line("  {} ", SPACED),
     "spaces and tabs": SPACED.replace("3   ", "3\t \t"),
+    "aligned by tabs": CSV.replace(",", "\t").replace("x\t", "x\t\t"),
+    "padded with NULs": CSV.replace("6.125", "6.125\0"),
     "space after comma": CSV.replace(",", ", "),
     "decimal commas": EUROPEAN,
     "decimal commas and spaces": EUROPEAN.replace(";", " "),
@@ -140,6 +142,10 @@ def test_variants_give_the_clean_table(read, variant, keys):
         ("", "x", "is empty"),
         (bytes(range(256)) * 4, "x", "binary"),
         (CSV.encode("utf-16-le"), "x", "--encoding"),
+        ("время;масса\n1;2\n".encode("cp1251"), [1, 2], "--encoding cp1251"),
+        ('n,x\na,0\nb,1\n"c,2\nd,3\n', "x", "line 4 opens a quotation mark"),
+        ('n,x\na,0\nb,"1', "x", "line 3 opens a quotation mark"),
+        ("x,y\n1,2\n3,4\n5,6,7\n", "x", "line 4 has 3 cells"),
     ],
 )
 def test_doubtful_files_are_refused(read, content, columns, message):
@@ -176,6 +182,7 @@ def test_options_settle_ambiguities(read):
     assert read(doubtful, decimal=",")["y"].tolist() == [1.234, 2.345]
     assert read(doubtful, decimal=".")["y"].tolist() == [1234, 2345]
     assert read(CSV.replace(",", ":"), delimiter=":")["y"].tolist() == Y
+    assert read(CSV.replace(",", "¦"), delimiter="¦")["y"].tolist() == Y
     assert read("х,у\n1,2\n".encode("cp1251"), "у", encoding="cp1251")["у"].tolist() == [2]
     assert read(CSV + "Total,25\n", where="x!=Total")["y"].tolist() == Y
 
@@ -323,10 +330,14 @@ def test_random_tables_survive_the_trip(read, seed):
     np.testing.assert_array_equal([table[key].filled(np.nan) for key in keys], values.T)
 
 
-def test_a_large_regular_file_is_not_read_line_by_line(tmp_path, monkeypatch):
-    rows = "".join(f'"n, {i}",{i % 7:03},{i}.5,{i if i % 9 else ""}\n' for i in range(50_000))
-    (tmp_path / "large.csv").write_text("# note\nname,g,x,y\n" + rows)
-    monkeypatch.setattr("bootfit.files.reader.read_text", None)
+@pytest.mark.parametrize("gap_last", [False, True])
+def test_a_large_file(tmp_path, monkeypatch, gap_last):
+    rows = [["name", "g", "y", "x"]]
+    rows += [[f'"n, {i}"', f"{i % 7:03}", str(i if i % 9 else ""), f"{i}.5"] for i in range(50_000)]
+    text = "".join(",".join([*row[:2], row[3], row[2]] if gap_last else row) + "\n" for row in rows)
+    (tmp_path / "large.csv").write_text("# note\n" + text)
+    if not gap_last:  # no row can be short, so pandas gets the file as it is
+        monkeypatch.setattr("bootfit.files.text.read_lines", None)
     table = read_table(tmp_path / "large.csv", ["x", "y"], labels=["g"])
     np.testing.assert_array_equal(table["x"], np.arange(50_000) + 0.5)
     assert (table["y"].count(), table["g"][8]) == (44_444, "001")
@@ -343,11 +354,11 @@ def test_standard_input(monkeypatch):
     assert read_table("-", ["y"])["y"].tolist() == Y
 
 
-def test_a_small_file_needs_no_heavy_library(tmp_path):
+def test_a_text_file_needs_neither_astropy_nor_jax(tmp_path):
     (tmp_path / "small.csv").write_text(CSV)
     script = (
         "import sys, bootfit.files; bootfit.files.read_table('small.csv');"
-        "print({'pandas', 'astropy', 'jax'} & set(sys.modules))"
+        "print({'astropy', 'jax'} & set(sys.modules))"
     )
     output = subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, text=True)
     assert output.strip() == "set()"

@@ -1,7 +1,7 @@
 """Tables and images from files as people really save them.
 
-pandas, astropy, pyarrow and openpyxl take longer to import than a small file takes to read and
-fit, so each is imported inside the function that needs it.
+pandas, astropy, pyarrow and openpyxl are slow to import, so each is imported inside the function
+that needs it.
 """
 
 from bootfit.files.fits import holds_image, read_image

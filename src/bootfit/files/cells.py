@@ -13,7 +13,6 @@ from bootfit.files.notation import Notation
 class Request:
     keys: tuple[Key, ...]  # every column that the user mentions
     text_keys: tuple[Key, ...]  # those whose spelling matters
-    whole: bool  # whether every column is wanted
     missing: tuple[str, ...]
     encoding: str | None
     delimiter: str | None

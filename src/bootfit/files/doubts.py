@@ -8,7 +8,7 @@ import numpy as np
 from bootfit.errors import InputError
 from bootfit.files.names import loose
 from bootfit.files.notation import typed_number
-from bootfit.files.rows import COMMENT, Row
+from bootfit.files.rows import Row
 
 # Such as 1.0(1), 3 ± 1, $20 and 1.5 kg; but 2MASS, 1/T and 450 nm are names.
 DRESSED_NUMBER = re.compile(r"\W*\d+[.,]\d.*|[\W\d_ex]*\d[\W\d_]*")
@@ -62,32 +62,28 @@ def check_comments(
 ) -> None:
     """Refuse a comment that may be a row, or that heads a block with its columns in another order.
 
-    ``comments`` still have their marks, and ``rows`` spans the lines of the data.
+    ``rows`` spans the lines of the data.
     """
     names = [loose(name) for name in header.cells[:width]] if header else []
-    marks_seen = {"#"}  # % is a comment's mark only where the file plainly uses it so
+    plain_marks = {"#"}  # % opens a comment only where the file plainly uses it so
     commented_header = False
     for row in comments:
-        mark = COMMENT.match(row.cells[0])
-        label, rest = row.cells[0], row.cells[0][mark.end() if mark else 0 :]
         fits = row.filled_width <= width <= len(row.cells)
         has_numbers = fits and any(typed_number(row.cells[i]) is not None for i in numeric)
         commented_header |= header is not None and row.line == header.line
         if row.line < (header.line + 1 if header else rows.start - 1) or not has_numbers:
-            marks_seen.add(label[0])
-        elif 0 not in numeric and not (rest.startswith(" ") and label[0] in marks_seen):
+            plain_marks.add(row.mark[0])
+        elif 0 not in numeric and not (row.mark.endswith(" ") and row.mark[0] in plain_marks):
             raise InputError(
-                f"line {row.line} may be a comment or a row named {label!r}; put the name in "
-                "quotes, or start a comment with # and a space"
+                f"line {row.line} may be a comment or a row named {row.mark + row.cells[0]!r}; "
+                "put the name in quotes, or start a comment with # and a space"
             )
         if row.line in rows and names:
-            _check_block(row, rest, names, commented_header)
+            _check_block(row, names, commented_header)
 
 
-def _check_block(row: Row, first: str, names: list[str], commented_header: bool) -> None:
-    words = [loose(cell) for cell in (first, *row.cells[1:]) if cell.strip()]
-    if len(words) == 1:
-        words = re.split(r"[\s,]+", re.sub(r"^(columns?|fields)\s*:\s*", "", words[0]))
+def _check_block(row: Row, names: list[str], commented_header: bool) -> None:
+    words = [loose(cell) for cell in row.cells if cell]
     renamed = commented_header and len(words) == len(names) and bool({*words} & {*names})
     if words != names and (sorted(words) == sorted(names) or renamed):
         raise InputError(

@@ -10,7 +10,7 @@ import numpy as np
 
 from bootfit.errors import InputError
 from bootfit.files.cells import Cells, Request
-from bootfit.files.formats import cells_from_astropy, choose_sheet, mask_cells
+from bootfit.files.formats import cells_from_astropy, choose_sheet, mask_cells, read_astropy
 from bootfit.files.source import Source, reading
 
 FITS_SIGNATURE = b"SIMPLE  ="
@@ -60,8 +60,6 @@ def read_image(path: str | os.PathLike[str], hdu: int | str | None = None) -> np
 
 
 def read_fits_table(source: Source, request: Request) -> Cells:
-    from astropy.table import Table
-
     with _open(source) as hdus:
         tables = [part for part in hdus if _is_table(part)]
         if not tables:
@@ -75,7 +73,7 @@ def read_fits_table(source: Source, request: Request) -> Cells:
             if stored[column.name].dtype.kind == "S" and not column.format.endswith("A"):
                 stored[column.name][nulls[column.name]] = b"0"  # a null need not be a number
             column.null = None
-        table = Table.read(hdu)
+        table = read_astropy(hdu, "fits")
         for name in nulls.keys() & table.colnames:
             if table[name].shape == nulls[name].shape:
                 mask_cells(table, name, nulls[name])

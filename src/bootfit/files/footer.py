@@ -23,6 +23,7 @@ def check_footer(cells: Cells, numbers: list[np.ndarray], kept: np.ndarray) -> N
     for index, name in enumerate(cells.names):
         tail = cells.column(index, slice(start, None))
         if tail.dtype.kind != "U":
+            has_words |= bool(np.isnan(tail[-1]))  # a blank in place of a row's number
             continue
         has_words |= cells.notation.number(str(tail[-1])) is None or not tail[-1]
         for row, label in enumerate(tail.tolist(), start):

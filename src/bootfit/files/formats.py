@@ -4,44 +4,49 @@ import importlib
 import re
 import warnings
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from bootfit.errors import InputError
 from bootfit.files.cells import Cells, Request
-from bootfit.files.layout import SAMPLE_ROWS, Sample
 from bootfit.files.names import ColumnError, Key, find_column
 from bootfit.files.notation import Notation, typed_number
-from bootfit.files.rows import COMMENT, Row
-from bootfit.files.source import Source, reading
-from bootfit.files.text import cells_from_rows
+from bootfit.files.rows import COMMENT
+from bootfit.files.source import Source, decode_lines, reading
+from bootfit.files.text import read_lines
 
 # In a journal table's description of a column, as in "1- 5 F5.1 mag Vmag [0/30]?=-99 Magnitude".
 DECLARED_NULL = re.compile(r"[\d\s-]+[AIFE][\d.]+\s+\S+\s+(\S+)\s+\*?(?:[\[\]]\S*[\[\]])?\?=(\S+)")
 
 
-def astropy_format(lines: list[str]) -> str | None:
+def astropy_format(source: Source) -> str | None:
     """astropy's name for a text format that describes its own columns."""
-    if lines[0].startswith("# %ECSV"):
-        return "ecsv"
-    described = any(line.lower().startswith("byte-by-byte description") for line in lines[:500])
-    return "cds" if described else None
+    head = source.head.replace(b"\0", b"").replace(b"\r", b"\n").decode("ascii", "ignore")
+    if head.startswith("# %ECSV"):
+        return "ascii.ecsv"
+    return "ascii.cds" if "\nbyte-by-byte description" in f"\n{head.lower()}" else None
 
 
-def read_described(lines: list[str], kind: str, request: Request) -> Cells:
-    from astropy.io import ascii
+def read_astropy(content: Any, kind: str) -> Any:
+    from astropy.table import Table
 
-    filled = [(n, line) for n, line in enumerate(lines, 1) if line.strip()]
-    name = "the ECSV table" if kind == "ecsv" else "the machine-readable table"
+    name = f"the {kind.removeprefix('ascii.').upper()} table"
     with reading(name), warnings.catch_warnings(action="ignore"):  # about units it does not know
-        table = ascii.read([line for _, line in filled], format=kind, guess=False)
+        return Table.read(content, format=kind)
+
+
+def read_described(source: Source, kind: str, request: Request) -> Cells:
+    lines, journal = decode_lines(source.read(), request.encoding), kind == "ascii.cds"
+    filled = [(n, line) for n, line in enumerate(lines, 1) if line.strip()]
+    table = read_astropy([line for _, line in filled], kind)
     # astropy matches a null by its spelling, so it takes -99.0 for data where the null is -99.
-    for declared in map(DECLARED_NULL.match, lines[: -len(table)] if kind == "cds" else ()):
+    for declared in map(DECLARED_NULL.match, lines[: -len(table)] if journal else ()):
         if declared and declared[1] in table.colnames and table[declared[1]].dtype.kind in "fi":
             column = table[declared[1]]
             mask_cells(table, column.name, np.asarray(column) == typed_number(declared[2]))
-    numbers = [n for n, line in filled if kind == "cds" or not line.lstrip().startswith("#")]
+    numbers = [n for n, line in filled if journal or not line.lstrip().startswith("#")]
     return cells_from_astropy(table, request, lambda row: f"line {numbers[row - len(table)]}")
 
 
@@ -77,11 +82,7 @@ def read_parquet(source: Source, request: Request) -> Cells:
         table = parquet.ParquetFile(stream).read()
         # astropy keeps its units, and which columns are the masks of others, in the metadata.
         if b"table_meta_yaml" in (table.schema.metadata or {}):
-            from astropy.table import Table
-
-            stream.seek(0)
-            with warnings.catch_warnings(action="ignore"):
-                return cells_from_astropy(Table.read(stream, format="parquet"), request)
+            return cells_from_astropy(read_astropy(stream, "parquet"), request)
 
     def column(index: int, part: slice) -> np.ndarray:
         cells = table.column(index)[part]
@@ -105,15 +106,11 @@ def read_xlsx(source: Source, request: Request) -> Cells:
         sheet = sheets[choose_sheet([sheet.title for sheet in sheets], filled, request.sheet)]
         # A formula that was never calculated has no value; its text keeps it from being a gap.
         formulas = openpyxl.load_workbook(stream)[sheet.title]
-        rows = [
-            Row(number, [_cell_text(*pair) for pair in zip(values, typed, strict=True)])
-            for number, (values, typed) in enumerate(zip(sheet, formulas, strict=True), 1)
+        lines = [
+            "\t".join(_cell_text(*pair) for pair in zip(values, typed, strict=True))
+            for values, typed in zip(sheet, formulas, strict=True)
         ]
-    marked = [row for row in rows if COMMENT.match(row.cells[0])]
-    comments = [Row(row.line, [row.cells[0].lstrip("#% "), *row.cells[1:]]) for row in marked]
-    rows = [row for row in rows if any(row.cells) and not COMMENT.match(row.cells[0])]
-    layout = Sample(rows[:SAMPLE_ROWS], comments, request).layout()
-    return cells_from_rows(rows, marked, layout, "row")
+    return read_lines(lines, replace(request, delimiter="\t"), "row")
 
 
 def choose_sheet(names: Sequence[str], with_data: Sequence[int], key: Key | None) -> int:
@@ -133,7 +130,10 @@ def _cell_text(calculated: Any, typed: Any) -> str:
     # A formula whose result is the empty string has the type "str".
     uncalculated = calculated.value is None and calculated.data_type == "n"
     value = typed.value if uncalculated else calculated.value
-    return "" if value is None else str(value).strip()
+    text = "" if value is None else str(value).strip()
+    if COMMENT.match(text) and typed.column == 1:
+        return text
+    return '"' + text.replace('"', '""') + '"'
 
 
 def _notation(request: Request) -> Notation:

@@ -1,20 +1,22 @@
-"""Where, among the first rows of a file, the header, the units and the data are."""
+"""The separator of a text table, and where its header, its units and its data are."""
 
 import math
 import re
 from collections import Counter
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import islice
 
 from bootfit.errors import InputError
 from bootfit.files.cells import Request
 from bootfit.files.doubts import check_first_row, check_header
 from bootfit.files.names import loose, numbered_name
 from bootfit.files.notation import BLANK_MARKERS, Notation, infer_decimal, typed_number
-from bootfit.files.rows import Row
+from bootfit.files.rows import COMMENT, DELIMITERS, GAPS, SPACES, Row, split_comments, split_rows
 
 SAMPLE_ROWS = 300
+EXCEL_HINT = re.compile(r'"?sep=(.)"?\1*')
+IDENTIFIER = re.compile(r"[+-]?\d{16,}")
 # A limit or a flagged value marks a row as data, to be reported and never taken for a header.
 QUALIFIED_NUMBER = re.compile(r"[<>~≈≤≥] ?-?[\d.,]+|-?\d[\d.,]*[-:*%]")
 UNIT = re.compile(
@@ -26,12 +28,34 @@ UNIT = re.compile(
 
 @dataclass(frozen=True)
 class Layout:
+    delimiter: str
     names: list[str]
     units: list[str]
     numeric: list[int]  # the columns that mostly hold numbers
+    identifiers: list[int]  # those with whole numbers too long for a double
     first_line: int  # of the data
     notation: Notation
     header: Row | None
+
+
+def find_layout(lines: list[str], request: Request) -> Layout:
+    """The layout under the delimiter with which the first lines look most like a table."""
+    filled = (n for n, line in enumerate(lines, 1) if line.strip() and not COMMENT.match(line))
+    lines, stated = lines[: max(islice(filled, SAMPLE_ROWS), default=0)], request.delimiter
+    if lines and (hint := EXCEL_HINT.fullmatch(lines[0])):
+        stated, lines[0] = stated or hint[1], ""
+    present = [mark for mark in DELIMITERS if mark in "".join(lines) or mark in (",", SPACES)]
+    samples, complaints = [], []
+    for delimiter in [stated] if stated else present:
+        try:
+            samples.append(Sample(lines, delimiter, request))
+        except InputError as error:  # quotation marks make sense only under the right delimiter
+            complaints.append(error)
+    most = max((len(sample.typical) for sample in samples), default=0)
+    if complaints and not most:
+        raise complaints[0]
+    contenders = [sample for sample in samples if 2 * len(sample.typical) >= most]
+    return max(contenders, key=Sample.plausibility).layout()
 
 
 @lru_cache(maxsize=1 << 14)  # every candidate delimiter asks about much the same cells
@@ -42,9 +66,11 @@ def _is_number(cell: str) -> bool:
 class Sample:
     """The first rows of a file, split in one way, and what they say about its layout."""
 
-    def __init__(self, rows: Sequence[Row], comments: Sequence[Row], request: Request) -> None:
-        self.rows, self.comments, self.request = rows, comments, request
-        with_numbers = [row for row in rows if any(map(_is_number, row.cells))]
+    def __init__(self, lines: list[str], delimiter: str, request: Request) -> None:
+        self.delimiter, self.request = delimiter, request
+        self.rows = split_rows(lines, delimiter)
+        self.comments = list(split_comments(lines, delimiter))
+        with_numbers = [row for row in self.rows if any(map(_is_number, row.cells))]
         # On a tie the later rows win, since titles come first.
         lengths = Counter(len(row.cells) for row in reversed(with_numbers))
         self.length = max(lengths, key=lengths.__getitem__, default=0)
@@ -70,8 +96,7 @@ class Sample:
             len(self.numeric) == self.width,
         )
 
-    def layout(self, spaced: bool = False) -> Layout:
-        """The layout; ``spaced`` says that a space in a title or a name splits it into cells."""
+    def layout(self) -> Layout:
         header = self.header
         body = [row for row in self.rows if row.line > (header.line if header else 0)]
         units: list[str] = []
@@ -85,7 +110,7 @@ class Sample:
                 "or put names that start with # or % in quotes"
             )
         if header is None or header in self.comments:
-            body = self._without_titles(body, spaced)
+            body = self._without_titles(body)
         width = max(self.width, header.filled_width) if header else self.width
         if header and not self._fits(header):
             raise self._mismatch(header)
@@ -98,9 +123,15 @@ class Sample:
             row.cells[i] for row in self.typical if row.line >= body[0].line for i in self.numeric
         )
         return Layout(
+            delimiter=self.delimiter,
             names=[name or numbered_name(i) for i, name in enumerate(names)],
             units=[*units, *[""] * width][:width],
             numeric=self.numeric,
+            identifiers=[
+                i
+                for i in self.numeric
+                if any(IDENTIFIER.fullmatch(row.cells[i]) for row in self.typical)
+            ],
             first_line=body[0].line,
             notation=Notation(self.request.missing, decimal, self.request.decimal is not None),
             header=header,
@@ -169,7 +200,7 @@ class Sample:
         # Titles and group names leave cells empty or repeat them.
         return max(reversed(headings), key=lambda row: len(set(row.cells) - {""}), default=None)
 
-    def _without_titles(self, rows: list[Row], spaced: bool) -> list[Row]:
+    def _without_titles(self, rows: list[Row]) -> list[Row]:
         """The rows from the first that may be data, where no header line marks the start."""
         start = next(
             (
@@ -185,7 +216,7 @@ class Sample:
             split_names = len(above.cells) < self.width and len(self.numeric) < self.width
             adjacent = above.line + 1 == rows[start].line
             empty_cells = adjacent and 0 < len(above.cells) - self.width <= 2
-            if split_names or empty_cells or not spaced:
+            if split_names or empty_cells or self.delimiter not in (SPACES, GAPS):
                 raise self._mismatch(above)
         if self.header is None and self._fits(rows[start]) and all(self._count(rows[start])):
             raise InputError(

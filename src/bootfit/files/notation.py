@@ -3,7 +3,6 @@
 import math
 import re
 from collections.abc import Iterable
-from contextlib import suppress
 from dataclasses import dataclass
 from decimal import Decimal
 from functools import cached_property
@@ -65,7 +64,8 @@ class Notation:
         """A column's values, NaN where there is none, and which of its cells are not numbers."""
         bad = np.zeros(len(cells), bool)
         if cells.dtype.kind == "U":
-            values = self._parse(cells.tolist(), bad)
+            parsed = [self.number(text) for text in cells.tolist()]
+            values, bad[:] = np.array(parsed, float), [value is None for value in parsed]
         else:
             # float32 stays so for now, or its -99.9 would not equal the -99.9 that the user typed.
             values = np.ma.filled(cells if cells.dtype.kind == "f" else cells.astype(float), np.nan)
@@ -73,14 +73,6 @@ class Notation:
             with np.errstate(over="ignore"):
                 values = np.where(values == marker, np.nan, values)
         return values, bad
-
-    def _parse(self, texts: list[str], bad: np.ndarray) -> np.ndarray:
-        if self.decimal == "." and "_" not in "".join(texts):  # Python reads 1_2 as 12
-            with suppress(ValueError):
-                return np.array(texts, float)
-        parsed = [self.number(text) for text in texts]
-        bad[:] = [value is None for value in parsed]
-        return np.array(parsed, float)
 
     @cached_property
     def missing_numbers(self) -> list[float]:

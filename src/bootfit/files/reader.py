@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 
 from bootfit.errors import InputError
-from bootfit.files.bulk import read_bulk
 from bootfit.files.cells import Cells, Request, as_text
 from bootfit.files.filters import Filter
 from bootfit.files.fits import FITS_SIGNATURE, read_fits_table
@@ -16,7 +15,7 @@ from bootfit.files.footer import check_footer
 from bootfit.files.formats import astropy_format, read_described, read_parquet, read_xlsx
 from bootfit.files.names import Key, find_column
 from bootfit.files.notation import LONG, ROUNDED_ID
-from bootfit.files.source import Source, decode_lines
+from bootfit.files.source import Source
 from bootfit.files.table import Table
 from bootfit.files.text import read_text
 
@@ -69,7 +68,6 @@ def read_table(
     request = Request(
         keys=(*number_keys, *label_keys, *(rule.column for rule in filters)),
         text_keys=(*label_keys, *(rule.column for rule in filters if rule.needs_spelling)),
-        whole=columns is None,
         missing=tuple(str(marker).strip() for marker in _several(missing)),
         encoding=encoding,
         delimiter=SPELLED_MARKS.get(delimiter or "", delimiter),
@@ -102,12 +100,8 @@ def _read_cells(source: Source, request: Request) -> Cells:
     for signature, read in BINARY_READERS.items():
         if source.head.startswith(signature):
             return read(source, request)
-    described = astropy_format(source.head.decode("ascii", "ignore").split("\n"))
-    if not described and (cells := read_bulk(source, request)):
-        return cells
-    lines = decode_lines(source.read(), request.encoding)
-    kind = astropy_format(lines)
-    return read_described(lines, kind, request) if kind else read_text(lines, request)
+    kind = astropy_format(source)
+    return read_described(source, kind, request) if kind else read_text(source, request)
 
 
 def _select(
@@ -136,7 +130,11 @@ def _select(
         if index in parsed and not parsed[index][1][rows].any():
             values = np.require(parsed[index][0][rows], np.float64, "W")
             gaps = np.isnan(values)
-            if index in optional and np.any(abs(values) >= LONG):
+            if (
+                index in optional
+                and _column(cells, index).dtype.kind != "f"
+                and np.any(abs(values) >= LONG)
+            ):
                 values = _as_integers(as_text(_column(cells, index))[rows], gaps, values)
             columns[index] = np.ma.array(values, mask=gaps)
         else:

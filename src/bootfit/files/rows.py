@@ -1,23 +1,30 @@
-"""From lines of text to rows of cells."""
+"""From lines of text to cells, by pandas' parser."""
 
-import csv
+import io
 import re
-from collections.abc import Iterable, Iterator
-from typing import NamedTuple
+import warnings
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from bootfit.errors import InputError
+from bootfit.files.source import reading
 
 SPACES, GAPS = " ", "  "  # any white space; two spaces or more, so that names may hold one
 DELIMITERS = ("\t", ";", "|", ",", SPACES, GAPS)  # the least likely to occur by chance come first
 # A spreadsheet's error value, such as #N/A, starts a row of data.
-COMMENT = re.compile(r"\s*(?:#(?!N/A|DIV/0!|VALUE!|REF!|NUM!|NAME\?|NULL!)|%)[#%]*")
-DECORATION = re.compile(r"\s*(?:```\w*|[+|: ]*[-=_]{3}[-=_+|:\s]*|\x1a)?\s*")
+COMMENT = re.compile(r"\s*(?:#(?!N/A|DIV/0!|VALUE!|REF!|NUM!|NAME\?|NULL!)|%)[#%]* ?")
+DECORATION = r"\s*(?:```\w*|[+|: ]*[-=_]{3}[-=_+|:\s]*|\x1a)\s*"
 END_OF_LINE_COMMENT = re.compile(r"\s#(\s.*|[^\W\d][^\"]*)?$")
+#: A cell added to every line. pandas pads a short row in silence, and this shows where it ended.
+END = "\x03"
 
 
 class Row(NamedTuple):
     line: int
     cells: list[str]
+    mark: str = ""  # what opens a comment, with the space after it if there is one
 
     @property
     def filled_width(self) -> int:
@@ -25,60 +32,96 @@ class Row(NamedTuple):
         return next((i for i in range(len(self.cells), 0, -1) if self.cells[i - 1]), 0)
 
 
-def split_rows(lines: Iterable[str], delimiter: str) -> Iterator[Row]:
-    """The rows that hold anything, without comments and ruled lines."""
-    numbers: list[int] = []  # the lines of the row being read; a quoted cell may span several
+def parse(stream: Any, delimiter: str, **options: Any) -> Any:
+    """A data frame with numbered columns, in which only what ``options`` name is a gap."""
+    import pandas as pd
 
-    def content() -> Iterator[str]:
-        for number, line in enumerate(lines, 1):
-            if numbers or not (COMMENT.match(line) or DECORATION.fullmatch(line)):
-                numbers.append(number)
-                yield _with_single_separators(line, delimiter) + "\n"
-
-    separator = "\t" if delimiter == GAPS else delimiter
-    try:
-        for cells in csv.reader(content(), delimiter=separator, skipinitialspace=True):
-            if len(numbers) > 1 and _swallows_a_row(cells, separator):
-                raise csv.Error
-            row = Row(numbers[0], [cell.strip() for cell in cells])
-            numbers.clear()
-            if any(row.cells):
-                yield row
-    except csv.Error:
-        raise InputError(
-            f"line {numbers[0]} opens a quotation mark that runs over the rows below it, "
-            "or has an enormous cell; close or remove the mark"
-        ) from None
+    # Before 3.1 the default parser drops the digits after the 17th, leading zeros included.
+    if tuple(map(int, pd.__version__.split(".")[:2])) < (3, 1):
+        options["float_precision"] = "round_trip"
+    with reading("the table"), warnings.catch_warnings(action="ignore"):
+        return pd.read_csv(
+            stream,
+            sep=r"\s+" if delimiter == SPACES else delimiter,
+            header=None,
+            skipinitialspace=True,
+            keep_default_na=False,
+            compression=None,
+            **options,
+        )
 
 
-def split_comments(lines: Iterable[str], delimiter: str) -> Iterator[Row]:
-    """Comment lines as rows, in case one of them is the header."""
+def parse_lines(
+    lines: Sequence[str], delimiter: str, first: int = 1, width: int = 0, **options: Any
+) -> tuple[Any, np.ndarray]:
+    """The rows from line ``first`` on, each closed by ``END``, and the line on which each starts.
+
+    Comments, ruled lines and empty rows are left out. ``width`` is the number of columns, or 0
+    for a sample, which may have been cut in the middle of a quotation.
+    """
+    skipped = re.compile(rf'{COMMENT.pattern}|{DECORATION}$|(?:[\s{re.escape(delimiter)}]|"")*$')
+    numbers = [n for n, line in enumerate(lines, 1) if n >= first and not skipped.match(line)]
+    separator = delimiter if len(delimiter.encode()) == 1 else "\t"
+    kept = [_separated(lines[n - 1], delimiter, separator) for n in numbers]
+    longest = max((line.count(separator) + 1 for line in kept), default=0)
+    line_end = f"{separator}{END}\n"
+    # The quotation mark of a spare last row closes any that is still open, and is text otherwise.
+    spare = f"NaN{separator}" * width + f'{END}"'
+    frame = parse(
+        io.BytesIO(line_end.join([*kept, spare]).encode()),
+        separator,
+        names=range(max(longest, width) + 1),
+        index_col=False,
+        low_memory=False,  # or a column's type would change from one piece to the next
+        **options,
+    )
+    spans = np.ones(len(frame), int)
+    if len(frame) <= len(kept):  # some quoted cells run over several lines
+        for row, cells in enumerate(frame.to_numpy().tolist()):
+            texts = [cell for cell in cells if isinstance(cell, str) and line_end in cell]
+            spans[row] += sum(text.count(line_end) for text in texts)
+            if row == len(frame) - 1:
+                runs_over = bool(texts and width)
+            else:
+                seen = [text.replace(line_end, "").count(separator) for text in texts]
+                runs_over = max(seen, default=-1) >= len(cells_of(cells)) - 1
+            if runs_over:
+                raise InputError(
+                    f"line {numbers[spans[:row].sum()]} opens a quotation mark that runs over the "
+                    "rows below it; close or remove the mark"
+                )
+        frame = frame.replace(re.escape(line_end), "\n", regex=True)
+    return frame[:-1], np.array(numbers, int)[(np.cumsum(spans) - spans)[:-1]]
+
+
+def cells_of(row: list[Any]) -> list[Any]:
+    """The cells that a row of ``parse_lines`` had in the file."""
+    return row[: row.index(END)] if END in row else row
+
+
+def split_rows(lines: Sequence[str], delimiter: str) -> list[Row]:
+    frame, numbers = parse_lines(lines, delimiter, dtype=object)
+    return [
+        Row(number, [cell.strip() for cell in cells_of(cells)])
+        for number, cells in zip(numbers.tolist(), frame.to_numpy().tolist(), strict=True)
+    ]
+
+
+def split_comments(lines: Sequence[str], delimiter: str) -> Iterator[Row]:
+    """Comment lines as rows, in case one of them is a header or data."""
     for number, line in enumerate(lines, 1):
         if mark := COMMENT.match(line):
-            text = re.sub(r"(?i)^\s*(columns?|fields)\s*:", "", line[mark.end() :])
+            text = re.sub(r'(?i)^\s*(columns?|fields)\s*:|"', "", line[mark.end() :])
             # numpy.savetxt leaves the header's separators to the user, who often types spaces.
-            separator = delimiter if delimiter in text.strip() else "," if "," in text else SPACES
-            for row in split_rows([text.replace('"', "")], separator):
-                yield Row(number, row.cells)
+            own = delimiter if delimiter in text.strip() else "," if "," in text else SPACES
+            cells = [cell.strip() for cell in _separated(text, own, END).split(END)]
+            if any(cells):
+                yield Row(number, cells, mark[0].lstrip())
 
 
-def split_marked(lines: Iterable[str], delimiter: str) -> Iterator[Row]:
-    """Comment lines split as data would be, with their marks, in case they are data."""
-    for number, line in enumerate(lines, 1):
-        if mark := COMMENT.match(line):
-            for row in split_rows(["_" + line[mark.end() :].replace('"', "")], delimiter):
-                first, cells = mark[0].strip() + row.cells[0][1:], row.cells[1:]
-                if delimiter in (SPACES, GAPS) and cells and row.cells[0] == "_":
-                    first += " " + cells.pop(0)
-                yield Row(number, [first, *cells])
-
-
-def _with_single_separators(line: str, delimiter: str) -> str:
-    if delimiter in (SPACES, GAPS):
-        line = END_OF_LINE_COMMENT.sub("", line).strip()
-        return " ".join(line.split()) if delimiter == SPACES else re.sub(r"\s{2,}", "\t", line)
-    return line
-
-
-def _swallows_a_row(cells: list[str], separator: str) -> bool:
-    return any("\n" in cell and cell.count(separator) >= len(cells) - 1 for cell in cells)
+def _separated(line: str, delimiter: str, separator: str) -> str:
+    """The line with one ``separator`` between each cell and the next."""
+    if delimiter not in (SPACES, GAPS):
+        return line.replace(delimiter, separator).rstrip(" " if separator == "\t" else None)
+    line = (END_OF_LINE_COMMENT.sub("", line) if "#" in line else line).strip()
+    return separator.join(line.split() if delimiter == SPACES else re.split(r"\s{2,}", line))

@@ -15,6 +15,8 @@ from bootfit.errors import InputError
 HEAD_BYTES = 1 << 17
 ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 CONTROL_CHARACTER = re.compile(r"[\x00-\x08\x0e-\x19]")
+# No Western word is all accents, but a Cyrillic or Greek one is when it is read as cp1252.
+GARBLED_WORD = re.compile(r"\b[À-ÿ]{3,}\b")
 
 
 @contextmanager
@@ -73,9 +75,13 @@ def decode_lines(data: bytes, encoding: str | None) -> list[str]:
             match = from_bytes(data, steps=1, chunk_size=1, cp_isolation=ENCODINGS).best()
             text = "" if match is None else str(match)
     start = text[:4096]
-    if len(CONTROL_CHARACTER.findall(start)) >= len(start) / 20:
+    if len(CONTROL_CHARACTER.findall(start)) >= len(start) / 20 or (
+        not encoding and GARBLED_WORD.search(start)
+    ):
         raise InputError(
             "the file is binary, or text in an encoding other than UTF-8, UTF-16 and cp1252; "
-            "save it as CSV, or give --encoding"
+            "save it as CSV in UTF-8, or name its encoding, as in --encoding cp1251"
         )
+    if "\0" in text:  # NULs may pad a cell, but one inside a number must not shorten it
+        text = re.sub(r"\0+(?=[\w.+-])", "\ufffd", text).replace("\0", "")
     return text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n").split("\n")

@@ -1,89 +1,121 @@
 """Tables in delimited or space-aligned text."""
 
-import re
-from collections.abc import Iterable
-from itertools import islice
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cache
+from typing import Any
 
 import numpy as np
 
 from bootfit.errors import InputError
 from bootfit.files.cells import Cells, Request
 from bootfit.files.doubts import check_comments
-from bootfit.files.layout import SAMPLE_ROWS, Layout, Sample
-from bootfit.files.rows import (
-    DELIMITERS,
-    GAPS,
-    SPACES,
-    Row,
-    split_comments,
-    split_marked,
-    split_rows,
-)
+from bootfit.files.layout import SAMPLE_ROWS, Layout, find_layout
+from bootfit.files.names import find_column
+from bootfit.files.notation import BLANK_MARKERS
+from bootfit.files.rows import COMMENT, END, GAPS, cells_of, parse, parse_lines, split_comments
+from bootfit.files.source import Source, decode_lines
 
-EXCEL_HINT = re.compile(r'"?sep=(.)"?\1*')
+LARGE_BYTES = 1 << 20  # above this it pays to try the file as it is, before going through its lines
 
 
-def read_text(lines: list[str], request: Request) -> Cells:
-    lines = _without_frame(lines)
-    delimiter, layout = find_layout(lines, request)
-    return cells_from_rows(split_rows(lines, delimiter), split_marked(lines, delimiter), layout)
+def read_text(source: Source, request: Request) -> Cells:
+    @cache
+    def from_lines() -> Cells:
+        return read_lines(_without_frame(decode_lines(source.read(), request.encoding)), request)
 
-
-def find_layout(lines: list[str], request: Request) -> tuple[str, Layout]:
-    """The delimiter under which the first lines look most like a table, and that table's layout."""
-    stated = request.delimiter
-    if hint := EXCEL_HINT.fullmatch(lines[0]):
-        stated, lines = stated or hint[1], ["", *lines[1:]]
-    samples, complaints = {}, []
-    start = "".join(lines[: 10 * SAMPLE_ROWS])
-    present = [mark for mark in DELIMITERS if mark in start or mark in (",", SPACES)]
-    for delimiter in [stated] if stated else present:
-        try:
-            samples[delimiter] = _sample(lines, delimiter, request)
-        except InputError as error:  # quotation marks make sense only under the right delimiter
-            complaints.append(error)
-    most = max((len(sample.typical) for sample in samples.values()), default=0)
-    if complaints and not most:
-        raise complaints[0]
-    contenders = [mark for mark, sample in samples.items() if 2 * len(sample.typical) >= most]
-    delimiter = max(contenders, key=lambda mark: samples[mark].plausibility())
-    return delimiter, samples[delimiter].layout(spaced=delimiter in (SPACES, GAPS))
-
-
-def cells_from_rows(
-    rows: Iterable[Row], comments: Iterable[Row], layout: Layout, place: str = "line"
-) -> Cells:
-    width = len(layout.names)
-    lines: list[int] = []
-    flat: list[str] = []  # a million lists would keep the garbage collector busy
-    for row in rows:
-        if row.line < layout.first_line:
-            continue
-        if len(row.cells) < width or any(row.cells[width:]):
-            raise InputError(
-                f"{place} {row.line} has {len(row.cells)} cells where the table has {width}, so "
-                f"their columns are ambiguous: {' | '.join(row.cells)[:80]!r}; fill gaps with NaN, "
-                "quote cells that contain the separator, put # before a note or a total, "
-                "or give --delimiter"
+    if source.size >= LARGE_BYTES:
+        with suppress(InputError):  # the lines will show what is wrong, and where
+            lines = decode_lines(source.head[: source.head.rfind(b"\n") + 1], request.encoding)
+            layout = find_layout(lines, request)
+            frame = parse(
+                source.path or source.open(),  # only a path is read on several threads
+                layout.delimiter,
+                skiprows=layout.first_line - 1,
+                encoding=request.encoding,
+                **_types(layout, request),
             )
-        lines.append(row.line)
-        flat += row.cells[:width]
-    check_comments(comments, layout.header, width, layout.numeric, range(lines[0], lines[-1]))
-    return Cells(
-        names=layout.names,
-        units=layout.units,
-        n_rows=len(lines),
-        column=lambda index, part: np.array(flat[index::width][part], str),
-        locate=lambda row: f"{place} {lines[row]}",
-        notation=layout.notation,
-        free_form=True,
+            if _is_regular(frame, layout, lines[: layout.first_line - 1]):
+                return _cells(frame, layout, lambda row: from_lines().locate(row))
+    return from_lines()
+
+
+def read_lines(lines: list[str], request: Request, place: str = "line") -> Cells:
+    layout = find_layout(lines, request)
+    width = len(layout.names)
+    frame, numbers = parse_lines(
+        lines, layout.delimiter, layout.first_line, width, **_types(layout, request)
     )
+    _check_lengths(frame, numbers, lines, width, place)
+    comments = split_comments(lines, layout.delimiter)
+    check_comments(comments, layout.header, width, layout.numeric, range(numbers[0], numbers[-1]))
+    return _cells(frame, layout, lambda row: f"{place} {numbers[row]}")
 
 
-def _sample(lines: list[str], delimiter: str, request: Request) -> Sample:
-    rows = list(islice(split_rows(lines, delimiter), SAMPLE_ROWS))
-    above = lines[: rows[-1].line] if rows else []
-    return Sample(rows, list(split_comments(above, delimiter)), request)
+def _types(layout: Layout, request: Request) -> dict[str, Any]:
+    """Options with which pandas converts plain numbers, and leaves other columns as text."""
+    spelled = {find_column(layout.names, key) for key in request.text_keys}
+    plain = set(layout.numeric) - spelled - set(layout.identifiers)
+    markers = {form for marker in BLANK_MARKERS for form in (marker, marker.upper())}
+    markers |= {"NaN", *(marker for marker in request.missing if not marker[-1:].isdigit())}
+    return {
+        "decimal": layout.notation.decimal,
+        "dtype": {i: object for i in range(len(layout.names)) if i not in plain} or None,
+        "na_values": dict.fromkeys(plain, markers),
+    }
+
+
+def _is_regular(frame: Any, layout: Layout, preamble: list[str]) -> bool:
+    """Whether the file, parsed as it is, had no short row, comment or row of several lines."""
+    from pandas.api.types import infer_dtype
+
+    last = len(layout.names) - 1
+    below_header = preamble[layout.header.line if layout.header else 0 :]
+    if frame.shape[1] != last + 1 or any(line.count('"') % 2 for line in preamble):
+        return False
+    if frame[last].hasnans or (frame[last].dtype.kind == "O" and frame[last].eq("").any()):
+        return False
+    for index in frame.select_dtypes(exclude=["number", "bool"]):
+        # pandas infers types piece by piece, and may leave numbers and text in one column.
+        if infer_dtype(frame[index]) != "string":
+            return False
+        text = "".join(frame[index].dropna())
+        may_hold_comments = index == 0 or layout.delimiter.isspace()
+        if "\n" in text or (may_hold_comments and any(m in text for m in ("#", "%", "---"))):
+            return False
+    return layout.delimiter != GAPS and not any(map(COMMENT.match, below_header))
+
+
+def _check_lengths(
+    frame: Any, numbers: np.ndarray, lines: list[str], width: int, place: str
+) -> None:
+    beyond = frame.iloc[:, width:].to_numpy(object, na_value="")
+    ends = beyond == END
+    if (misfits := ~ends.any(1) | (~ends & (beyond != "")).any(1)).any():
+        row = int(misfits.argmax())
+        raise InputError(
+            f"{place} {numbers[row]} has {len(cells_of(list(frame.iloc[row])))} cells where the "
+            f"table has {width}, so their columns are ambiguous: {lines[numbers[row] - 1][:80]!r}; "
+            "fill gaps with NaN, quote cells that contain the separator, put # before a note or "
+            "a total, or give --delimiter"
+        )
+
+
+def _cells(frame: Any, layout: Layout, locate: Callable[[int], str]) -> Cells:
+    def column(index: int, part: slice) -> np.ndarray:
+        cells = frame[index].iloc[part]
+        if cells.dtype.kind in "fiub":
+            values = cells.to_numpy()
+            values.setflags(write=True)  # nobody else has the frame, so a copy would be wasted
+            return values
+        codes, distinct = cells.factorize()  # labels repeat, so convert each of them once
+        return np.strings.strip(np.array([*distinct.tolist(), ""], str))[
+            codes
+        ]  # a gap's code is -1
+
+    return Cells(
+        layout.names, layout.units, len(frame), column, locate, layout.notation, free_form=True
+    )
 
 
 def _without_frame(lines: list[str]) -> list[str]:
