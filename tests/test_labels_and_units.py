@@ -166,6 +166,7 @@ def test_a_code_for_a_gap_is_found(rest, code, count):
         np.repeat([1, 2, 3, 4, 5, 1000], 3),
         np.repeat([-100, 0, 1, 2], 3),
         np.repeat([-1, 1], 10),
+        np.repeat([1.13, 1.52, 2.07, 2.61, 412.5], 2),
         np.r_[NEAR_TWO, 1e6],
         np.r_[NEAR_TWO, -1234],
         np.r_[NEAR_TWO, 10, 10],

@@ -54,7 +54,9 @@ def _are_names(first: np.ndarray, below: np.ndarray, labelled: bool) -> bool:
         return True
     low, high = np.fmin.reduce(below), np.fmax.reduce(below)
     apart = np.maximum(low - first, first - high) > 3 * (high - low)
-    return bool(apart.all() or (labelled and apart.mean() > 0.5 and len(first) > 2))
+    if not labelled:  # a control or a blank may stand apart too, but its reading is seldom whole
+        return bool(apart.all() and np.all(first % 1 == 0))
+    return bool(apart.mean() > 0.5)
 
 
 def check_comments(

@@ -47,7 +47,12 @@ def _stands_apart(code: float, count: int, rest: np.ndarray) -> bool:
             return False
     if abs(code) >= 1e20 and abs(code) > 1e8 * largest:  # a fill value such as 1e30
         return True
-    if count == 1 or (abs(code) < 1e4 * largest and _are_round([code, *levels])):
+    replicated_alike = rest.size == count * len(levels)
+    if (
+        count == 1
+        or replicated_alike
+        or (abs(code) < 1e4 * largest and _are_round([code, *levels]))
+    ):
         return False
     if alone_in_sign:
         return gap > 10 * spread
