@@ -120,6 +120,14 @@ def test_a_limit_without_an_error_reaches_the_fit_as_a_gap(run, monkeypatch, err
     assert not np.ma.is_masked(seen["y"])
 
 
+def test_counts_repeat_rows(run):
+    counts = 1 + np.arange(24) % 2
+    write(x=X, y=Y, dy=DY, n=counts)
+    expected = fit_line(np.repeat(X, counts), np.repeat(Y, counts), yerr=np.repeat(DY, counts))
+    assert run(f"{LINE} --yerr dy --counts n")["params"] == approx(expected.params)
+    assert "--counts 1 is ambiguous" in run(f"{LINE} --counts 1", 2)
+
+
 def test_long_identifiers_choose_rows(run):
     ids = [5853498713190525696 + row // 12 for row in range(24)]
     write(x=X, y=Y, dy=DY, id=ids)

@@ -54,13 +54,43 @@ def test_a_line_with_its_bands(line):
 
 def band_at(ax, x):
     """The lower and upper edge of the drawn band."""
-    (band,) = (c for c in ax.collections if "confidence" in c.get_label())
+    (band,) = (c for c in ax.collections if "%" in c.get_label())
     vertices = band.get_paths()[0].vertices
     grid, place = np.unique(vertices[:, 0], return_inverse=True)
     low, high = np.full(len(grid), np.inf), np.full(len(grid), -np.inf)
     np.minimum.at(low, place, vertices[:, 1])
     np.maximum.at(high, place, vertices[:, 1])
     return np.array([np.interp(x, grid, low), np.interp(x, grid, high)])
+
+
+@pytest.mark.parametrize(
+    ("resampled", "method", "name"),
+    [
+        (False, "sandwich", "sandwich"),
+        (True, None, "bootstrap"),
+        (True, "percentile", "percentile"),
+    ],
+)
+def test_the_band_is_that_of_the_result(line, resampled, method, name):
+    result = line.bootstrap(300) if resampled else line
+    ax = plots.curve(result, Figure(), level=0.9, method=method)
+    x = labelled(ax, "fit").get_xdata()
+    assert band_at(ax, x) == pytest.approx(np.array(result.band(x, level=0.9, method=method)))
+    assert band_at(ax, x) != pytest.approx(np.array(line.band(x, level=0.9)))
+    assert name in ax.get_legend().texts[1].get_text()
+
+
+def test_an_unbounded_band_runs_off_the_axes(line, monkeypatch):
+    band = type(line).band
+
+    def open_above(fit, x, **options):
+        found = band(fit, x, **options)
+        return type(found)(found.low, np.where(x > 5, np.inf, found.high), found.method)
+
+    monkeypatch.setattr(type(line), "band", open_above)
+    ax = drawn(plots.curve(line, Figure()))
+    assert Y.max() < ax.get_ylim()[1] < Y.max() + 5 < band_at(ax, 6)[1]
+    assert ax.get_legend().texts[1].get_text() == "95% confidence, unbounded"
 
 
 def peak(x, height, centre, width):

@@ -18,6 +18,7 @@ def curve(
     ax: Any = None,
     *,
     level: float = 0.95,
+    method: str | None = None,
     errors: str | None = "auto",
     scatter: bool = True,
     legend: bool = True,
@@ -25,6 +26,7 @@ def curve(
 ) -> Any:
     """The data with a fit of one variable, its confidence band and its ±1σ scatter band.
 
+    The band is ``result.band`` at this ``level`` and ``method``, so a bootstrap gets its own.
     ``errors`` is ``"bars"``, ``"ellipses"`` or None. By default correlated errors are ellipses,
     and the errors of over 1,000 points are left out. Both show 1σ.
     """
@@ -40,8 +42,8 @@ def curve(
     hints = np.concatenate([x, *map(np.ravel, fit.params.values())])
     grid, mean = resolved(fit.predict, spanning(x, 256, margin), hints)
     ax.plot(grid, mean, color=color, lw=1.6, zorder=3, label="fit")
-    band = fit.band(grid, level=level)
-    _draw_band(ax, grid, band, f"{100 * level:.6g}% confidence", color)
+    band = result.band(grid, level=level, method=method)
+    _draw_band(ax, grid, band, f"{100 * level:.6g}% {band.method.removesuffix(' band')}", color)
     if scatter:
         _draw_scatter(ax, fit, grid, mean, color)
     label(ax, x=next(iter(fit.labels.values())), y=_response(fit))
