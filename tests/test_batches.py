@@ -4,14 +4,13 @@ import pytest
 from independent import X, Y, simulate, values
 from pytest import approx
 
-from bootfit import InputError, fit_line
+from bootfit import InputError, fit_curve, fit_line
 
 
 def test_shapes_follow_numpy():
     sets, yerr = Y + np.arange(5)[:, None] * X**2, np.array([1.0, 1, 1, 2, 2])
     fit = fit_line(X, sets, yerr=yerr, fixed={"scatter": 0})
     assert fit.params["slope"] == approx([np.polyfit(X, y, 1, w=1 / yerr)[0] for y in sets])
-    assert fit_line(X[:3], Y[:3], yerr=np.ones((2, 3))).shape == (2,)
     cube = fit_line(X, sets[:4].reshape(2, 2, 5), yerr=yerr)
     assert (cube.cov.shape, cube.residuals.shape, cube.predict([1, 2, 3]).shape) == (
         (2, 2, 3, 3),
@@ -91,6 +90,54 @@ def test_a_mapped_cube_is_read_in_place(tmp_path):
     fit = fit_line(X, cube)
     assert fit.params["slope"].ravel() == approx(2.1 * np.arange(1, 7))
     assert np.shares_memory(fit._solved.job.dataset.columns.y.values, cube)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"yerr": np.ones((2, 5))}, "symmetric_error"),
+        ({"yerr": np.eye(5)}, "covariance matrix"),
+        ({"xerr": np.ones((5, 1))}, "xerr has shape"),
+        ({"weights": np.ones((3, 5))}, "weights has shape"),
+        ({"upper": np.zeros((3, 5), bool)}, "upper has shape"),
+        ({"pivot": [1, 2]}, "one data set"),
+        ({"fixed": {"slope": np.ones(3)}}, "one data set"),
+    ],
+)
+def test_only_x_and_y_make_a_batch(options, message):
+    with pytest.raises(InputError, match=message):
+        fit_line(X, Y, **options)
+
+
+def test_a_start_makes_no_batch():
+    with pytest.raises(InputError, match="one data set"):
+        fit_curve(lambda x, c: c * x, X, Y, {"c": np.ones(3)})
+    with pytest.raises(InputError, match="does not broadcast"):
+        fit_curve(lambda x, c: c * x, X, [Y, Y], {"c": np.ones((3, 1))})
+
+
+@pytest.mark.parametrize("labels", [["a", "b", "c", "d"], [0, 1, 5, 6]])
+def test_iteration_gives_every_member(labels):
+    fit = fit_line(*simulate(40)[:2], by=np.repeat(labels, 10))
+    assert [member.params["slope"] for member in fit] == fit.params["slope"].tolist()
+    assert [member.fit.n for member in fit.bootstrap(10)] == [10] * len(fit)
+    with pytest.raises(TypeError, match="single fit"):
+        list(fit[labels[0]])
+
+
+@pytest.mark.parametrize("container", [dict, pd.DataFrame])
+def test_columns_named_later_are_those_of_the_fit(container):
+    x, y, *_ = simulate(40)
+    clusters, groups = np.arange(40) // 4, np.repeat(["a", "b"], 20)
+    table = container({"x": x, "y": y, "c": clusters.copy(), "g": groups})
+    fit, fits = fit_line("x", "y", data=table), fit_line("x", "y", by="g", data=table)
+    if container is dict:
+        table["c"][:] = np.arange(40) % 10
+    else:
+        table.sort_values("x", inplace=True)
+    assert fit.sandwich("c") == approx(fit.sandwich(clusters))
+    by_name, by_value = (fits["b"].bootstrap(20, clusters=c) for c in ("c", clusters[20:]))
+    assert by_name.stderr == by_value.stderr
 
 
 def test_groups_and_leading_axes_do_not_mix():

@@ -103,24 +103,32 @@ def test_redrawn_residuals_centre_on_the_fit_with_its_errors(method, likelihood)
     assert (samples.mean(1) - values(fit.params)) / values(fit.stderr) == approx(0, abs=0.3)
 
 
+@pytest.mark.parametrize("method", ["residual", "wild", "parametric"])
+def test_redrawn_residuals_allow_for_the_noise_in_x(method):
+    rng = np.random.default_rng(8)
+    true_x = rng.normal(size=400)
+    fit = fit_line(rng.normal(true_x), rng.normal(true_x, 0.5), 1, 0.3)
+    samples = fit.bootstrap(1000, method=method).samples["slope"]
+    assert samples.std() == approx(fit.stderr["slope"], rel=0.15)
+    assert np.median(samples) == approx(fit.params["slope"], abs=0.3 * samples.std())
+
+
 def test_clusters_and_strata():
     rng = np.random.default_rng(3)
     group, x = np.repeat(np.arange(20), 5), rng.normal(size=100)
     y = rng.normal(size=20)[group] + 0.1 * rng.normal(size=100)
     fit, means = fit_polynomial(x, y, 0), y.reshape(20, 5).mean(1)
-    assert fit.bootstrap(5000, clusters=group).stderr["1"] == approx(
-        means.std() / 20**0.5, rel=0.04
-    )
+    assert fit.bootstrap(5000, clusters=group).stderr["1"] == approx(stats.sem(means), rel=0.03)
     assert np.sqrt(fit.sandwich(group)[0, 0]) == approx(stats.sem(means))
-    within = (y - means[group]).std() / 10
+    within = (y - means[group]).std() / 80**0.5
     assert fit.bootstrap(5000, strata=group).stderr["1"] == approx(within, rel=0.04)
     with pytest.raises(InputError, match="several strata"):
         fit.bootstrap(clusters=group, strata=np.arange(100) % 2)
 
 
-def test_whole_weights_are_resampled_as_repeated_rows():
+def test_whole_counts_are_resampled_as_repeated_rows():
     columns, weights = np.array(simulate(10, 4)), np.arange(10) % 3 + 1
-    weighted = fit_line(*columns, weights=weights).bootstrap(200)
+    weighted = fit_line(*columns, counts=weights).bootstrap(200)
     repeated = fit_line(*np.repeat(columns, weights, 1)).bootstrap(200)
     assert values(weighted.samples) == approx(values(repeated.samples), abs=1e-4)
 

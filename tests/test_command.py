@@ -184,7 +184,7 @@ import os, sys
 from bootfit.command import main
 assert main(["--help"]) == 0 and "jax" not in sys.modules
 assert main("{LINE} --yerr dy --bootstrap 100".split()) == 0
-assert not {{"pandas", "matplotlib", "astropy", "scipy.stats"}} & set(sys.modules)
+assert not {{"matplotlib", "astropy", "scipy.stats"}} & set(sys.modules)
 reading, writing = os.pipe()
 os.close(reading)
 os.dup2(writing, 1)

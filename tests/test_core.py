@@ -12,7 +12,7 @@ import pytest
 from independent import simulate, values
 from pytest import approx
 
-from bootfit import core, fit_line, models
+from bootfit import InputError, core, fit_line, models
 
 X, Y, DX, DY = simulate(16, 1)
 U, W = np.cos(X), np.linspace(0.5, 2, 16)
@@ -143,6 +143,36 @@ def test_float32_program_with_statuses_and_no_recompilation(compilations):
     assert compilations == []
     assert [s.status for s in failures] == [core.Status.X_CONSTANT, core.Status.BAD_INPUT]
     assert all(np.isnan(s.params["slope"]) for s in failures)
+
+
+def test_the_core_has_the_guards_of_the_fit_functions(float64):
+    key, model, plain = jax.random.key(0), models.Line("vertical"), core.Data(X, Y)
+    censored = replace(plain, upper=X > 10)
+    with pytest.raises(InputError, match="needs a residual for every row"):
+        core.bootstrap(key, model, censored, core.solve(model, censored), method="wild")
+    with pytest.raises(InputError, match="other points"):
+        core.solve(models.Curve(lambda x, a: a * (x - x.mean()), {"a": 1.0}), plain)
+    with pytest.raises(InputError, match="no uncertainty"):
+        core.solve(models.Line("york"), plain)
+    for data in (
+        replace(censored, lower=X > 10),
+        replace(plain, cov=np.array([[1.0, 2], [2, 1]])),
+        core.Data(np.float32(2460000 + X / 10), np.float32(Y)),
+    ):
+        assert core.solve(model, data).status == core.Status.BAD_INPUT
+    negative = models.Line("vertical", fixed={"scatter": -1.0})
+    assert core.solve(negative, plain).status == core.Status.BAD_INPUT
+
+
+@pytest.mark.parametrize("given", [{}, {"weights": 7 * W}, {"counts": np.arange(16) % 3 * 400.0}])
+def test_the_core_has_the_errors_of_the_fit_functions(float64, given):
+    model, data, fit = models.Line(), core.Data(X, Y, **given), fit_line(X, Y, **given)
+    solution = core.solve(model, data)
+    assert core.covariance(model, data, solution) == approx(fit.cov, abs=1e-9)
+    method = "wild" if "weights" in given else "pairs"
+    replicates = core.bootstrap(jax.random.key(0), model, data, solution, 1000, method)
+    wanted = fit.bootstrap(method=method).stderr["slope"]
+    assert replicates.params["slope"].std() == approx(wanted, rel=0.12)
 
 
 def test_deviance_at_any_parameters(float64):

@@ -19,7 +19,7 @@ seeds, likelihoods = (
 )
 
 
-def test_errors_are_absolute():
+def test_errors_that_the_data_accept_are_kept():
     fit = fit_line(X, Y, yerr=0.5, fixed=NO_SCATTER)
     assert fit.stderr["slope"] == approx(0.158114, abs=1e-6)
     assert values(fit.stderr) == approx(np.sqrt(np.diag(fit.cov)))
@@ -71,14 +71,31 @@ def test_repeated_rows():
 )
 def test_limit_without_an_error(blank):
     x, y, limit = np.r_[X, 5], np.r_[Y, 6], np.arange(6) == 5
+    exact = fit_line(x, y, yerr=np.r_[[0.5] * 5, 0], upper=limit, likelihood="vertical")
+    assert values(exact.params) == approx([2.034096, 1.174428, 1.866746], abs=1e-6)
+    wanted, _ = independent.fit_line(x, y, 0, 0.5, "vertical", limit=1 * limit)
     fit = fit_line(x, y, yerr=blank, upper=limit, likelihood="vertical")
-    assert values(fit.params) == approx([2.034096, 1.174428, 1.866746], abs=1e-6)
+    assert values(fit.params) == approx(wanted, abs=1e-6)
+    assert ("median error" in fit.notes[0], exact.notes) == (True, [])
     mirrored = fit_line(x, -y, yerr=blank, lower=limit, likelihood="vertical")
-    assert values(mirrored.params) == approx([-2.034096, -1.174428, 1.866746], abs=1e-6)
+    assert values(mirrored.params) == approx(wanted * [-1, -1, 1], abs=1e-6)
+
+
+def test_blank_errors_take_the_median_of_their_own_group():
+    x, y, dx, dy = simulate(40, 7)
+    group, limit = np.arange(40) % 2, np.arange(40) < 10
+    dy = dy * (1 + 3 * group)
+    filled = [np.array([np.median(e[~limit & (group == g)]) for g in group]) for e in (dx, dy)]
+    wanted = fit_line(x, y, *np.where(limit, filled, [dx, dy]), upper=limit, by=group)
+    found = fit_line(x, y, *np.where(limit, np.nan, [dx, dy]), upper=limit, by=group)
+    assert values(found.params) == approx(values(wanted.params), abs=1e-9)
+    cov = np.where(limit, np.nan, np.eye(2)[..., None] * np.array([dx, dy]) ** 2).T
+    by_cov = fit_line(x, y, cov=cov, upper=limit, by=group)
+    assert values(by_cov.params) == approx(values(wanted.params), abs=1e-9)
 
 
 @pytest.mark.parametrize(("likelihood", "robust"), [("marginal", True), ("orthogonal", False)])
-def test_limits_weights_and_outliers_together(likelihood, robust):
+def test_limits_counts_and_outliers_together(likelihood, robust):
     x, y, dx, dy = simulate(30, 1)
     limit, weights = np.r_[1, 1, 1, -1, -1, np.zeros(25)], np.linspace(0.5, 2, 30)
     fit = fit_line(
@@ -88,7 +105,7 @@ def test_limits_weights_and_outliers_together(likelihood, robust):
         dy,
         upper=limit > 0,
         lower=limit < 0,
-        weights=weights,
+        counts=weights,
         robust=robust,
         likelihood=likelihood,
     )
@@ -102,6 +119,7 @@ def test_limits_weights_and_outliers_together(likelihood, robust):
 def test_limit_far_in_the_tail_acts_as_a_measurement():
     x, y, limit = np.r_[X, 5], np.r_[Y, -1e5], np.arange(6) == 5
     options = {"yerr": np.full(6, 0.5), "fixed": NO_SCATTER, "likelihood": "vertical"}
+    options["scale_errors"] = False
     fit = fit_line(x, y, upper=limit, **options)
     wanted, cov = np.polyfit(x, y, 1, w=np.full(6, 2), cov="unscaled")
     assert values(fit.params)[:2] == approx(wanted[::-1], rel=1e-8)
@@ -213,10 +231,10 @@ def test_shifting_and_rescaling(seed, likelihood, log_x, log_y, shift):
 
 @seeded
 @given(seeds, likelihoods)
-def test_row_order_and_weights_as_repeats(seed, likelihood):
+def test_row_order_and_counts_as_repeats(seed, likelihood):
     columns, rng = np.array(simulate(12, seed)), np.random.default_rng(seed)
     weights = rng.integers(1, 3, 12)
-    weighted = fit_line(*columns, weights=weights, likelihood=likelihood)
+    weighted = fit_line(*columns, counts=weights, likelihood=likelihood)
     repeated = fit_line(*rng.permutation(np.repeat(columns, weights, 1), 1), likelihood=likelihood)
     assert values(weighted.params) == approx(values(repeated.params), abs=1e-9)
     assert weighted.cov == approx(repeated.cov, abs=1e-9)

@@ -51,7 +51,7 @@ def test_published_lines(real, name, likelihood):
             "x", "y", "x_err", "y_err",
             data=table[HOGG_CASES[case]] if name == "hogg2010" else table,
             rho="rho_x_y" if "rho_x_y" in table.dtype.names else None,
-            weights="weight" if (name, case) == ("msigma", "all") else None,
+            counts="weight" if (name, case) == ("msigma", "all") else None,
             likelihood=likelihood,
         )  # fmt: skip
         assert_reaches(fit, recorded[likelihood])

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from bootfit.errors import FitError, FitWarning, InputError
 
 if TYPE_CHECKING:
-    from bootfit import core, models, plots
+    from bootfit import core, files, models, plots, reports
     from bootfit.files import read_image, read_table
     from bootfit.fitting.linear import fit_line, fit_plane
     from bootfit.fitting.polynomial import fit_polynomial, fit_surface
@@ -25,6 +25,7 @@ __all__ = [
     "FitWarning",
     "InputError",
     "core",
+    "files",
     "fit_curve",
     "fit_likelihood",
     "fit_line",
@@ -37,6 +38,7 @@ __all__ = [
     "plots",
     "read_image",
     "read_table",
+    "reports",
     "symmetric_error",
 ]
 

@@ -17,6 +17,7 @@ ERROR_FORMS = {
     "low": ("--{}-low", "the lower end of {}'s range itself"),
     "high": ("--{}-high", "the upper end of {}'s range itself"),
 }
+SCALINGS = {"auto": "auto", "always": True, "never": False, "true": True, "false": False}
 EXIT_CODES = (
     "Exit codes: 0 success, 1 the fit failed, 2 bad usage or input, 3 some groups failed, "
     "130 interrupted."
@@ -88,7 +89,8 @@ def _add_columns(add: Add, command: str) -> None:
             )
         else:
             add(f"--log-{axis}", action="store_const", const=[], help=meaning)
-    add("--weights", metavar="COL", help="a weight of 2 counts a row twice")
+    add("--weights", metavar="COL", help="relative weights: inverse variances, or sampling weights")
+    add("--counts", metavar="COL", help="how many times each row was observed")
     if not surface:
         add("--rho", metavar="COL", help="correlation of the x and y errors, or a constant")
         for side in ("upper", "lower"):
@@ -119,7 +121,13 @@ def _add_surface(add: Add, command: str) -> None:
 def _add_reading(add: Add) -> None:
     add("--by", metavar="COL", help="one fit for each label in this column")
     add("--where", action="append", default=[], metavar="TEST", help="such as 'z<0.1'")
-    add("--missing", action="append", default=[], metavar="MARK", help="a gap, such as -999")
+    add(
+        "--missing",
+        action="append",
+        default=[],
+        metavar="MARK",
+        help="a gap, such as -999; or nothing, if every value is meant",
+    )
     add("--omit-nan", action="store_true", help="leave out infinite values, as gaps always are")
     add("--delimiter", metavar="CHAR", help="one character, tab or space")
     add("--decimal", metavar="CHAR", help=". or ,")
@@ -130,6 +138,14 @@ def _add_reading(add: Add) -> None:
 def _add_uncertainty(add: Add) -> None:
     add("--level", type=_level, default=0.95, metavar="P", help="of the intervals (0.95)")
     add("--interval", choices=FIT_INTERVALS + BOOTSTRAP_INTERVALS, help="the last four resample")
+    add(
+        "--scale-errors",
+        type=str.lower,
+        choices=SCALINGS,
+        default="auto",
+        metavar="WHEN",
+        help="scale errors to the residuals: auto (if the data reject them), always or never",
+    )
     add("--bootstrap", type=_whole(0), default=0, metavar="N", help="refit N resamples")
     add("--seed", type=_whole(0), default=0, metavar="S", help="of the resamples (0)")
     add("--method", choices=("pairs", "residual", "wild", "parametric"), help="default: pairs")

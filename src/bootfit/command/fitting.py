@@ -10,6 +10,7 @@ import numpy as np
 import bootfit
 from bootfit import reports
 from bootfit.command import outputs
+from bootfit.command.arguments import SCALINGS
 from bootfit.command.columns import Columns, read
 from bootfit.errors import InputError
 from bootfit.reports.escapes import printable
@@ -50,7 +51,10 @@ def run(args: Namespace, leads: bool) -> int:
 def _fit(args: Namespace, columns: Columns) -> Any:
     options: dict[str, Any] = {
         "data": columns,
-        **columns.given("y", "yerr", "z", "zerr", "rho", "upper", "lower", "weights", "by"),
+        **columns.given(
+            "y", "yerr", "z", "zerr", "rho", "upper", "lower", "weights", "counts", "by"
+        ),
+        "scale_errors": SCALINGS[args.scale_errors],
         "nan_policy": "omit" if args.omit_nan else "raise",
         "devices": args.devices,
         "dtype": "float32" if args.float32 else None,

@@ -44,9 +44,11 @@ def require_writable(folder: Path, what: str) -> None:
 def draw_figures(args: Namespace, result: Any) -> None:
     fit = getattr(result, "fit", result)
     if args.plot:
-        options = {"level": args.level} if args.command == "line" else {}
         labels = {axis: text for axis in "xy" if (text := getattr(args, f"{axis}label"))}
-        save_figure(args.plot, "plot", fit, labels, **options)
+        if args.command == "line" or (args.command == "plane" and len(args.x) == 1):
+            save_figure(args.plot, "curve", result, labels, level=args.level, method=args.interval)
+        else:
+            save_figure(args.plot, "plot", fit, labels)
     if args.residuals:
         save_figure(
             args.residuals, "surface_maps" if args.command == "surface" else "residuals", fit

@@ -27,11 +27,13 @@ class Data:
     cov
         Error covariance of shape (N, D+1, D+1), y last, in place of xerr, yerr and rho.
     weights
-        Each multiplies its row's term. A row of weight 0 may hold anything, NaN too.
+        Relative: their scale changes nothing. A row of weight 0 may hold anything, NaN too.
     upper, lower
         Boolean masks of the rows whose y is a limit.
     rows
         Any pytree with rows on its first axis, for ``models.Likelihood``.
+    counts
+        How many times each row was observed.
     """
 
     x: Any = None
@@ -44,6 +46,7 @@ class Data:
     upper: Any = None
     lower: Any = None
     rows: Any = None
+    counts: Any = None
 
 
 class Sample(NamedTuple):
@@ -56,6 +59,15 @@ class Sample(NamedTuple):
 def choose(condition: Array, chosen: Tree, otherwise: Tree) -> Tree:
     """``jnp.where`` over whole pytrees."""
     return jax.tree.map(partial(jnp.where, condition), chosen, otherwise)
+
+
+def cast(tree: Tree, dtype: Any) -> Tree:
+    """The tree with its floats in ``dtype``."""
+
+    def of_leaf(leaf: Array) -> Array:
+        return leaf.astype(dtype) if jnp.issubdtype(leaf.dtype, jnp.floating) else leaf
+
+    return jax.tree.map(of_leaf, tree)
 
 
 def float_type(data: Data) -> Any:
@@ -87,24 +99,83 @@ def as_rows(data: Data) -> Data:
 def make_finite(data: Data) -> tuple[Data, Array]:
     """Overwrite unsound rows, and those of weight 0, with a sound one: 0 × NaN is NaN.
 
-    Also returns whether any row that had weight was unsound.
+    The weights come back as each row's multiplier: its count times its relative weight, which
+    averages 1. Also returns whether any row that had weight was unsound.
     """
-    limits = jax.tree.leaves((data.upper, data.lower))
-    if limits and data.yerr is not None:
-        blank = reduce(jnp.logical_or, limits) & jnp.isnan(data.yerr)
-        data = replace(data, yerr=jnp.where(blank, 0, data.yerr))
-
-    checks = [jnp.isfinite(leaf) for leaf in jax.tree.leaves(data)]
-    checks += [leaf >= 0 for leaf in jax.tree.leaves((data.xerr, data.yerr, data.weights))]
-    checks += [abs(leaf) <= 1 for leaf in jax.tree.leaves(data.rho)]
-    sound = reduce(jnp.logical_and, [check.reshape(len(check), -1).all(1) for check in checks])
-    used = sound & (data.weights > 0)
+    counts = jnp.ones_like(data.weights) if data.counts is None else data.counts
+    wanted = (data.weights != 0) & (counts != 0)
+    data = _fill_errors_of_limits(data, jnp.where(wanted, counts, 0))
+    sound = reduce(jnp.logical_and, [c.reshape(len(c), -1).all(1) for c in _checks(data)])
+    used = sound & wanted
     stand_in = jnp.argmax(used)
 
     def overwrite(leaf: Array) -> Array:
         filler = jnp.where(used[stand_in], leaf[stand_in], jnp.ones((), leaf.dtype))
         return jnp.where(used.reshape(-1, *[1] * (leaf.ndim - 1)), leaf, filler)
 
-    cleaned = jax.tree.map(overwrite, replace(data, weights=None))
-    bad = jnp.any(~sound & (data.weights != 0))
-    return replace(cleaned, weights=jnp.where(used, data.weights, 0)), bad
+    cleaned = jax.tree.map(overwrite, replace(data, weights=None, counts=None))
+    relative, counts = jnp.where(used, data.weights, 0), jnp.where(used, counts, 0)
+    weights = counts * _ratio(relative, jax.lax.stop_gradient(relative.max()))
+    weights *= _ratio(counts.sum(), weights.sum())
+    return replace(cleaned, weights=weights, counts=counts), jnp.any(wanted & ~sound)
+
+
+def unequally_weighted(data: Data) -> Array:
+    """Whether the relative weights differ, in data from ``make_finite``."""
+    return jnp.any(abs(data.weights - data.counts) > 1e-5 * data.counts)
+
+
+def _ratio(above: Array, below: Array) -> Array:
+    return above / jnp.where(below > 0, below, 1)
+
+
+def _checks(data: Data) -> list[Array]:
+    checks = [jnp.isfinite(leaf) for leaf in jax.tree.leaves(data)]
+    sizes = (data.xerr, data.yerr, data.weights, data.counts)
+    checks += [leaf >= 0 for leaf in jax.tree.leaves(sizes)]
+    checks += [abs(leaf) <= 1 for leaf in jax.tree.leaves(data.rho)]
+    if data.upper is not None and data.lower is not None:
+        checks.append(~(data.upper & data.lower))
+    if data.cov is not None:
+        checks.append(is_covariance(jax.lax.stop_gradient(data.cov)))
+    return checks
+
+
+def is_covariance(matrices: Any) -> Any:
+    """Whether each matrix is symmetric with no negative eigenvalue, in NumPy or JAX."""
+    xp = matrices.__array_namespace__()
+    matrices = xp.where(xp.isfinite(matrices), matrices, 0.0)
+    variances = xp.diagonal(matrices, axis1=-2, axis2=-1)
+    sd = xp.sqrt(xp.where(variances == 0, 1, abs(variances)))
+    scaled = matrices / sd[..., :, None] / sd[..., None, :]
+    symmetric = xp.all(abs(scaled - xp.swapaxes(scaled, -1, -2)) < 1e-6, (-1, -2))
+    return symmetric & (xp.linalg.eigvalsh(scaled)[..., 0] > -1e-6)
+
+
+def _fill_errors_of_limits(data: Data, counts: Array) -> Data:
+    """A limit with a blank error is taken to be as precise as the median measured row."""
+    limits = jax.tree.leaves((data.upper, data.lower))
+    if not limits:
+        return data
+    limit = reduce(jnp.logical_or, limits)
+
+    def fill(errors: Array) -> Array:
+        median = _median(errors, jnp.where(limit | ~jnp.isfinite(errors), 0, counts))
+        return jnp.where(limit & jnp.isnan(errors), median, errors)
+
+    xerr, yerr = jax.tree.map(fill, (data.xerr, data.yerr))
+    rho = jax.tree.map(lambda rho: jnp.where(limit & jnp.isnan(rho), 0, rho), data.rho)
+    cov = data.cov
+    if cov is not None:
+        variances = jax.vmap(fill, 1, 1)(jnp.diagonal(cov, axis1=1, axis2=2))
+        cov = jnp.where(limit[:, None, None] & jnp.isnan(cov), jax.vmap(jnp.diag)(variances), cov)
+    return replace(data, xerr=xerr, yerr=yerr, rho=rho, cov=cov)
+
+
+def _median(values: Array, counts: Array) -> Array:
+    values = jnp.where(counts > 0, values, 0)
+    order = jnp.argsort(values)
+    passed, half = jnp.cumsum(counts[order]), counts.sum() / 2
+    return (
+        values[order[jnp.argmax(passed >= half)]] + values[order[jnp.argmax(passed > half)]]
+    ) / 2

@@ -1,13 +1,13 @@
 """What comes before and after a search: preparing the data, and describing what was found."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
 from bootfit.core import uncertainty
-from bootfit.core.data import Data, Sample, as_rows, make_finite
+from bootfit.core.data import Data, Sample, as_rows, cast, make_finite
 from bootfit.core.newton import rounding_floor
 from bootfit.core.problem import Model, Problem
 from bootfit.core.search import Minimum
@@ -42,8 +42,38 @@ class Optimum(NamedTuple):
 
 def prepare(model: Model, data: Data) -> tuple[Problem, Sample]:
     data, bad = make_finite(as_rows(data))
+    for x in jax.tree.leaves(data.x):
+        bad |= jnp.any(is_too_coarse(x.min(0), x.max(0)))
     problem, sample = model.standardise(data)
     return problem.failing_with(first_failure((bad, Status.BAD_INPUT))), sample
+
+
+def is_too_coarse(low: Any, high: Any) -> Any:
+    """Whether a narrow float's steps exceed 1% of the range between these, in NumPy or JAX."""
+    xp = low.__array_namespace__()
+    spacing, span = xp.spacing(xp.maximum(abs(low), abs(high))), high - low
+    return (low.dtype.itemsize < 8) & (spacing > 0.01 * span) & ((span > 0) | (spacing > 0.01))
+
+
+def single_precision_error(
+    problem: Problem, narrow: Problem, sample: Sample, found: Optimum
+) -> Array:
+    """How far rounding to float32 moves this optimum, in standard errors.
+
+    ``narrow`` is the problem in float32. Rounding the rows acts like noise on their gradients,
+    and rounding θ leaves a gradient that no float32 step can remove.
+    """
+
+    def gradients(problem: Problem, theta: Array, rows: Any) -> Array:
+        return jax.vmap(jax.jacfwd(problem.deviance), (None, 0))(theta, rows)
+
+    theta, rounded = found.theta, cast(found.theta, jnp.float32)
+    exact = gradients(problem, cast(rounded, theta.dtype), sample.rows)
+    noise = gradients(narrow, rounded, cast(sample.rows, jnp.float32)) - exact
+    drift = jnp.where(uncertainty.on_bound(problem, theta), 0, sample.weights @ exact)
+    squares = jnp.outer(drift, drift) + (sample.weights[:, None] * noise).T @ noise
+    error = jnp.sqrt(abs(jnp.sum(squares * found.theta_cov))) / (2 * found.dispersion)
+    return jnp.where(found.flags & Flag.EXACT == 0, error, jnp.inf)
 
 
 def describe(problem: Problem, sample: Sample, found: Minimum) -> Optimum:

@@ -26,6 +26,13 @@ class Expansion(NamedTuple):
     curvature: Array
 
 
+class Misfit(NamedTuple):
+    """One row's share of χ², and the rest of −2 log p(y | x) in the user's units."""
+
+    squared: Array
+    rest: Array
+
+
 @dataclass(frozen=True, kw_only=True)
 class Problem(ABC):
     """A model centred and scaled to one data set.
@@ -43,6 +50,9 @@ class Problem(ABC):
     status: Array
     #: The deviance that rounding in the data can account for.
     rounding: Array
+    has_errors: bool = field(default=True, metadata=STATIC)
+    #: Whether the errors are known only up to a common factor.
+    relative_errors: bool = field(default=False, metadata=STATIC)
 
     @abstractmethod
     def deviance(self, theta: Coordinates, row: Any) -> Array:
@@ -92,6 +102,11 @@ class Problem(ABC):
 
     # The mean, for the models that have one
 
+    @property
+    def y_scale(self) -> ArrayLike:
+        """The size of a unit of ``residual`` in the user's units, for a model with scatter."""
+        return 1.0
+
     def mean(self, theta: Coordinates, x: Any) -> Array:
         """The fitted y at one x, both in the user's units."""
         raise NotImplementedError("this model has no mean")
@@ -100,8 +115,16 @@ class Problem(ABC):
         """One row's residual and its variance."""
         raise NotImplementedError("this model has no residuals")
 
+    def misfit(self, theta: Coordinates, row: Any) -> Misfit:
+        residual, variance = self.residual(theta, row)
+        return Misfit(residual**2 / variance, jnp.log(2 * jnp.pi * variance))
+
+    def noise(self, theta: Coordinates, row: Any) -> tuple[Array, Array]:
+        """The residual that a bootstrap redraws, and its variance."""
+        return self.residual(theta, row)
+
     def move(self, theta: Coordinates, row: Any, change: Array) -> Any:
-        """The row with ``change`` added to its residual."""
+        """The row with ``change`` added to its ``noise``."""
         return row._replace(y=row.y + change)
 
     def scores(self, theta: Coordinates, row: Any) -> tuple[Array, ...]:
@@ -128,6 +151,11 @@ class Problem(ABC):
     @property
     def estimates_noise(self) -> bool:
         """Whether the deviance is a bare sum of squares, with no errors to give it a scale."""
+        return self.gauss_newton_errors and (self.relative_errors or not self.has_errors)
+
+    @property
+    def scatter_is_all_noise(self) -> ArrayLike:
+        """Whether a free scatter stands alone, as the residual variance of least squares does."""
         return False
 
     @property

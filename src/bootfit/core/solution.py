@@ -1,31 +1,43 @@
 """The pure interface: solves that can be compiled, batched and differentiated."""
 
+import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
-from functools import partial
+from dataclasses import dataclass, field, replace
+from functools import cache, partial
+from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
-from bootfit.core import uncertainty
-from bootfit.core.data import Data, Sample, Tree, choose
+from bootfit.core import leverage, uncertainty
+from bootfit.core.data import Data, Sample, Tree, as_rows, choose, make_finite, unequally_weighted
 from bootfit.core.optimum import describe, prepare
 from bootfit.core.problem import STATIC, Model, Problem
-from bootfit.core.resample import METHODS, Design, draw
+from bootfit.core.resample import Design, check_method, draw
 from bootfit.core.search import POLISHED, Effort, search
 from bootfit.core.solvers import StockSolver
-from bootfit.core.status import Status
+from bootfit.core.status import Status, first_failure
 from bootfit.core.sums import expand_densely, objective
+from bootfit.errors import InputError
 
 #: Rows × replicates solved together.
 CHUNK_POINTS = 2**16
 
 
+_first_process = cache(os.getpid)
+
+
 @contextmanager
 def arithmetic() -> Iterator[None]:
     """The settings that the core assumes; a GPU would round float32 products to 10 bits."""
+    if _first_process() != os.getpid():
+        raise RuntimeError(
+            "this process was forked after a fit, and JAX would hang in it; start workers with "
+            'multiprocessing.get_context("spawn"), or fit all the data sets in one batch'
+        )
     with (
         jax.default_matmul_precision("highest"),
         jax.numpy_rank_promotion("allow"),
@@ -76,7 +88,10 @@ def solve(model: Model, data: Data, *, solver: StockSolver | None = None) -> Sol
 
 
 def covariance(model: Model, data: Data, solution: Solution) -> Array:
-    """The covariance of ``solution``'s parameters, in the order of ``solution.names``."""
+    """The covariance of ``solution``'s parameters, in the order of ``solution.names``.
+
+    It takes the errors as given. With unequal ``weights`` it is the HC3 sandwich.
+    """
     with arithmetic():
         return _covariance(model.bind(data), data, solution)
 
@@ -89,8 +104,10 @@ def bootstrap(
     Returns a ``Solution`` with a leading axis of length ``n``. Replicate i depends only on
     ``key`` and i. ``method`` is ``"pairs"``, ``"residual"``, ``"wild"`` or ``"parametric"``.
     """
-    if method not in METHODS:
-        raise ValueError(f"method must be one of {', '.join(METHODS)}; got {method!r}")
+    upper, lower = (None if _marks_nothing(mask) else mask for mask in (data.upper, data.lower))
+    check_method(method, replace(data, upper=upper, lower=lower))
+    if method != "pairs" and data.counts is not None:
+        raise InputError(f'the {method} bootstrap needs counts written out as rows; or use "pairs"')
     with arithmetic():
         return _bootstrap(key, model.bind(data), data, solution, n, method)
 
@@ -118,8 +135,18 @@ def _solve(model: Model, data: Data, solver: StockSolver | None) -> Solution:
 def _covariance(model: Model, data: Data, solution: Solution) -> Array:
     problem, sample, theta = _cut_unless(solution.ok, (*prepare(model, data), solution.theta))
     at = expand_densely(problem, theta, sample, gauss_newton=problem.gauss_newton_errors)
-    dispersion = problem.dispersion(at.value, sample.weights.sum())
-    inner, _ = uncertainty.coordinate_covariance(problem, theta, at, dispersion)
+    n, in_mean = sample.weights.sum(), jnp.arange(len(theta)) < problem.n_mean
+    inner, _ = uncertainty.coordinate_covariance(
+        problem, theta, at, problem.dispersion(at.value, n)
+    )
+    shrinkage = n / (n - jnp.sum(problem.free & in_mean))
+    factors = jnp.sqrt(jnp.where(in_mean & problem.scatter_is_all_noise, shrinkage, 1))
+    inner *= jnp.outer(factors, factors)
+    if data.weights is not None:
+        clean = _cut_unless(solution.ok, make_finite(as_rows(data))[0])
+        robust = leverage.sandwich(problem, theta, sample, clean.counts)
+        bounded = uncertainty.on_bound(problem, theta)
+        inner = jnp.where(unequally_weighted(clean) & ~jnp.diag(bounded), robust, inner)
     cov = uncertainty.parameter_covariance(problem, theta, at, inner)
     return jnp.where(solution.ok, cov, jnp.nan)
 
@@ -129,9 +156,25 @@ def _bootstrap(
     key: Array, model: Model, data: Data, solution: Solution, n: int, method: str
 ) -> Solution:
     problem, sample, theta = _cut_unless(solution.ok, (*prepare(model, data), solution.theta))
+    clean = _cut_unless(solution.ok, make_finite(as_rows(data))[0])
+    # Weights may or may not be inverse variances, so they leave open what noise to draw.
+    unknown_noise = unequally_weighted(clean) & (method in ("residual", "parametric"))
+    problem = problem.failing_with(first_failure((unknown_noise, Status.BAD_INPUT)))
     problem = problem.failing_with(solution.status)
     used = sample.weights > 0
-    design = Design(used.sum(), jnp.maximum(jnp.cumsum(used) - 1, 0), method=method)
+    design = Design(
+        used.sum(),
+        jnp.maximum(jnp.cumsum(used) - 1, 0),
+        counts=None if data.counts is None else clean.counts,
+        method=method,
+        relative=data.weights is not None,
+    )
+    if method == "parametric":
+        dispersion = problem.dispersion(objective(problem, theta, sample), sample.weights.sum())
+        design = replace(design, residuals=jnp.sqrt(dispersion))
+    elif method != "pairs":
+        hat = leverage.hat(problem, theta, sample, clean.counts)
+        design = replace(design, residuals=leverage.restored_residuals(hat, sample.weights, method))
     words = jax.random.bits(key, (2,), jnp.uint32)
     rivals = problem.may_have_rivals(*lax.stop_gradient((theta, sample)))
     effort = Effort(thorough=rivals)
@@ -186,6 +229,10 @@ def _at_root(function: Callable[[Array], Array], root: Array) -> Array:
 
 def _solve_linear(apply: Callable[[Array], Array], right: Array) -> Array:
     return jnp.linalg.solve(jax.jacfwd(apply)(jnp.zeros_like(right)), right)
+
+
+def _marks_nothing(mask: Any) -> bool:
+    return not isinstance(mask, jax.core.Tracer) and not np.any(mask)
 
 
 def _cut_unless(ok: Array, inputs: Tree) -> Tree:

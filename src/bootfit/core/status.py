@@ -32,6 +32,7 @@ class Flag(IntFlag):
     """Remarks on a sound solve, most important first."""
 
     EXACT = 1
+    OVERDISPERSED = 128
     BARELY_CONSTRAINED = 2
     RIVAL_MINIMA = 4
     THROUGH_ERROR_FREE_POINT = 8
@@ -73,11 +74,12 @@ _CAUSES = {
         "choose a start inside the model's domain"
     ),
     Status.BAD_INPUT: (
-        "a row holds NaN or infinity, or a negative error or weight; mend it or give it weight 0"
+        "a row holds NaN, infinity or an impossible error or weight, or x is too coarsely rounded "
+        "for its range; mend it or give it weight 0"
     ),
     Status.TOO_FEW_POINTS: (
         "too few points: a fit needs more measured rows than its mean has free parameters "
-        "(weights count as repeats, and limits do not count); add points or fix a parameter"
+        "(limits do not count); add points or fix a parameter"
     ),
     Status.X_CONSTANT: (
         "x does not vary (or one predictor is a combination of the others), so there is no slope "
@@ -95,6 +97,10 @@ _CAUSES = {
 
 _REMARKS = {
     Flag.EXACT: "The fit is exact: the points lie on it to rounding, so its errors are 0.",
+    Flag.OVERDISPERSED: (
+        "The points scatter more than their errors allow (p < 0.01): the errors are too small, "
+        "or the model is wrong."
+    ),
     Flag.BARELY_CONSTRAINED: (
         "The slope is barely constrained by these data. Quote its interval, not its standard error."
     ),

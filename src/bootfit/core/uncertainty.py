@@ -1,4 +1,4 @@
-"""Covariances at an optimum, the influence of each row, and the restricted likelihood's term."""
+"""Covariances from the curvature at an optimum, and the restricted likelihood's term."""
 
 from typing import Any
 
@@ -9,7 +9,7 @@ from jax import Array
 from bootfit.core.data import Sample
 from bootfit.core.linalg import invert_free, solve_free
 from bootfit.core.problem import Expansion, Problem
-from bootfit.core.sums import expand_densely, fold_tiles
+from bootfit.core.sums import fold_tiles
 
 
 def on_bound(problem: Problem, theta: Array) -> Array:
@@ -36,23 +36,19 @@ def parameter_covariance(problem: Problem, theta: Array, at: Expansion, inner: A
     return (covariance + covariance.T) / 2 + jnp.diag(variance)
 
 
-def influence(problem: Problem, theta: Array, sample: Sample) -> Array:
-    """The derivative of θ with respect to each row's weight, of shape (N, P)."""
-    curvature = expand_densely(problem, theta, sample, gauss_newton=problem.quadratic).curvature
-    inverse, _ = invert_free(curvature, problem.free & ~on_bound(problem, theta))
-    return -jax.vmap(jax.grad(problem.deviance), (None, 0))(theta, sample.rows) @ inverse
+def design_row(problem: Problem, theta: Array, row: Any) -> Array:
+    """The derivatives of a row's residual in the mean's coordinates, over its spread."""
+    n = problem.n_mean
+    slopes = jax.jacfwd(lambda mean: problem.residual((*mean, *theta[n:]), row)[0])(theta[:n])
+    return slopes / jnp.sqrt(problem.residual(theta, row)[1])
 
 
 def restriction(problem: Problem, theta: Array, sample: Sample) -> Array:
     """log det XᵀWX, where X holds the derivatives of each row's expected y in the mean."""
     n = problem.n_mean
 
-    def design(row: Any) -> Array:
-        slopes = jax.jacfwd(lambda mean: problem.residual((*mean, *theta[n:]), row)[0])(theta[:n])
-        return slopes / jnp.sqrt(problem.residual(theta, row)[1])
-
     def add(so_far: Array, tile: Sample) -> Array:
-        columns = jax.vmap(design)(tile.rows)
+        columns = jax.vmap(lambda row: design_row(problem, theta, row))(tile.rows)
         return so_far + (tile.weights[:, None] * columns).T @ columns
 
     information = fold_tiles(add, jnp.zeros((n, n), theta.dtype), sample, n)

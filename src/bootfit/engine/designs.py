@@ -6,10 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from bootfit.core.resample import METHODS, Design
+from bootfit.core.resample import Design, check_method
 from bootfit.errors import InputError
 from bootfit.inputs.dataset import Dataset
-from bootfit.inputs.labels import encode_labels
+
+#: Whole counts are written out as rows up to this total, or this many for each row. Beyond
+#: that, pairs are drawn as counts; the other methods need every repeat, up to ``MOST_REPEATS``.
+FEW_REPEATS, FEW_FOR_EACH_ROW, MOST_REPEATS = 4096, 8, 2**21
 
 
 @dataclass(frozen=True)
@@ -21,21 +24,25 @@ class Scheme:
     clusters: np.ndarray | None = None
     #: Shape (replicates, draws).
     indices: np.ndarray | None = None
+    #: 1 for replicates that were saved in that format version, which keep their own intervals.
+    version: int = 2
 
     @classmethod
     def checked(
         cls, dataset: Dataset, method: str, seed: Any, strata: Any, clusters: Any, indices: Any
     ) -> "Scheme":
-        if method not in METHODS:
-            raise InputError(f"method must be one of {', '.join(METHODS)}; got {method!r}")
+        check_method(method, dataset.columns)
         if not isinstance(seed, int | np.integer) or seed < 0:
             raise InputError(f"seed must be a whole number from 0 up; got {seed!r}")
-        columns = dataset.columns
-        has_residuals = all(c is None for c in (columns.rows, columns.upper, columns.lower))
-        if method != "pairs" and not has_residuals:
+        if method in ("residual", "parametric") and np.any(dataset.design_effect > 1):
             raise InputError(
-                f"the {method} bootstrap needs a residual for every row, which limits and "
-                'fit_likelihood do not have; use method="pairs"'
+                f"the {method} bootstrap needs each row's variance, which relative weights leave "
+                'open; use method="wild" or "pairs", or give the errors themselves'
+            )
+        if method != "pairs" and not _has_few_repeats(dataset, MOST_REPEATS):
+            raise InputError(
+                f"the {method} bootstrap redraws every repeat of a row, and the counts add up to "
+                f'over {MOST_REPEATS:,}, the limit; use method="pairs"'
             )
         if clusters is not None and method not in ("pairs", "wild"):
             raise InputError(f'clusters need method="pairs" or "wild", not {method!r}')
@@ -51,9 +58,21 @@ class Scheme:
             indices,
         )
 
+    @property
+    def has_units(self) -> bool:
+        return self.strata is not None or self.clusters is not None
+
     def rows_of(self, dataset: Dataset) -> Dataset:
-        """A row of weight 3 is resampled as three rows, unless the user names the rows."""
-        return dataset.with_repeated_rows() if self.indices is None else dataset
+        """A row of count 3 is resampled as three rows, unless the user names the rows."""
+        if dataset.repeats is None or self.indices is not None:
+            return dataset
+        written_out = self.method != "pairs" or _has_few_repeats(dataset, FEW_REPEATS)
+        return replace(dataset, repeat=True) if written_out else dataset
+
+    def draws_counts(self, dataset: Dataset) -> bool:
+        """Whether the repeats in ``rows_of``'s result are drawn without being written out."""
+        by_row = self.indices is None and self.clusters is None
+        return by_row and dataset.repeats is not None
 
     def keys(self, members: np.ndarray) -> np.ndarray:
         """A Threefry key for each member."""
@@ -61,11 +80,14 @@ class Scheme:
         return np.stack([np.full(len(members), words[0]), words[1] ^ members.astype(np.uint32)], 1)
 
     def design(self, dataset: Dataset, members: np.ndarray) -> Design:
-        if self.strata is None and self.clusters is None:
-            return Design(dataset.census.counts[members].astype(np.int32), method=self.method)
-        units = [self._units(row) for row in dataset.positions(members)]
-        parts: list[Any] = [np.array(part, np.int32) for part in zip(*units, strict=True)]
-        return replace(Design(*parts), method=self.method)
+        parts: list[Any] = [dataset.census.counts[members].astype(np.int32)]
+        if self.has_units:
+            repeats = self.draws_counts(dataset)
+            units = [self._units(row, repeats) for row in dataset.positions(members)]
+            parts = [np.array(part, np.int32) for part in zip(*units, strict=True)]
+        counts = dataset.counts(members) if self.draws_counts(dataset) else None
+        relative = dataset.columns.weights is not None
+        return replace(Design(*parts), counts=counts, method=self.method, relative=relative)
 
     def identity(self) -> dict[str, str]:
         def digest(array: np.ndarray | None) -> str:
@@ -82,7 +104,7 @@ class Scheme:
             "choice of indices": digest(self.indices),
         }
 
-    def _units(self, positions: np.ndarray) -> tuple[Any, ...]:
+    def _units(self, positions: np.ndarray, repeats: bool) -> tuple[Any, ...]:
         """One member's entries of a ``Design``."""
         points = positions[positions >= 0]
         strata = np.zeros_like(points) if self.strata is None else self.strata[points]
@@ -93,21 +115,36 @@ class Scheme:
         units, unit_of_row = np.unique(np.stack([strata, clusters], 1), axis=0, return_inverse=True)
         if len(units) != len(np.unique(clusters)):
             raise InputError("a cluster lies in several strata; each must lie within one")
+        if not repeats and len(units) > 1 and self.version > 1:
+            units[:, 0] = self._pooled(units[:, 0])
+            order = np.lexsort(units.T[::-1])
+            units, unit_of_row = units[order], np.argsort(order)[unit_of_row]
         _, start, stratum, size = np.unique(
             units[:, 0], return_index=True, return_inverse=True, return_counts=True
         )
-        if len(units) > 1 and size.max() == 1 and self.method in ("pairs", "residual"):
-            raise InputError("every stratum holds one row or cluster, so nothing can be resampled")
         if len(units) == 1 and self.clusters is not None and len(self.clusters) == len(points):
             raise InputError("clusters has only one label, so nothing can be resampled")
         parts = (unit_of_row.ravel(), start[stratum], size[stratum])
         return len(units), *(np.pad(part, (0, len(positions) - len(part))) for part in parts)
 
+    def _pooled(self, strata: np.ndarray) -> np.ndarray:
+        """Each unit's stratum. A stratum of one has no spread, so it joins the others like it."""
+        _, place, size = np.unique(strata, return_inverse=True, return_counts=True)
+        if size.max() == 1 and self.method in ("pairs", "residual"):
+            raise InputError("every stratum holds one row or cluster, so nothing can be resampled")
+        lone = np.flatnonzero(size == 1)
+        if len(lone) == 1:
+            return np.where(place == lone, lone - 1 if lone else 1, place)
+        return np.where(size[place] == 1, -1, place)
+
+
+def _has_few_repeats(dataset: Dataset, total: int) -> bool:
+    most = np.maximum(total, FEW_FOR_EACH_ROW * dataset.census.counts)
+    return dataset.repeats is None or bool(np.all(dataset.repeats <= most))
+
 
 def _codes(argument: str, labels: Any, dataset: Dataset) -> np.ndarray | None:
-    if labels is None:
-        return None
-    return encode_labels(argument, labels, dataset.table, dataset.n_points)[1]
+    return None if labels is None else dataset.labels(argument, labels)
 
 
 def _checked_indices(indices: Any, dataset: Dataset) -> np.ndarray:

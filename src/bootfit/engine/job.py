@@ -10,14 +10,15 @@ from typing import Any
 import jax
 import numpy as np
 
-from bootfit.core.data import Sample
+from bootfit.core.data import Sample, cast
 from bootfit.core.problem import Problem
 from bootfit.core.solvers import StockSolver
 from bootfit.engine import programs
 from bootfit.errors import InputError
-from bootfit.inputs.columns import Column
-from bootfit.inputs.dataset import Dataset, row_type, split
+from bootfit.inputs.dataset import Dataset, split
 from bootfit.inputs.shapes import padded_size
+from bootfit.models.evaluation import can_be_fenced
+from bootfit.models.tracing import Computation
 from bootfit.runner.devices import Placement, double_precision, to_host
 from bootfit.runner.run import Results, Run
 
@@ -27,6 +28,8 @@ SETTINGS = ("start", "bounds", "fixed", "pivot", "origin")
 FEW_MEMBERS = 8
 #: A safeguarded search keeps more per lane than a replicate does.
 SEARCH_SHARE = 0.5
+#: Rows with which a user's function is traced and tried.
+EXAMPLE_ROWS = 64
 
 
 @dataclass(frozen=True)
@@ -39,6 +42,12 @@ class Job:
     functions: programs.Functions = programs.Functions()  # noqa: RUF009
     solver: StockSolver | None = None
     single: bool = False
+    scale_errors: bool | str = "auto"
+
+    def __post_init__(self) -> None:
+        function = self.functions.double
+        strict = function is not None and not all(map(can_be_fenced, function.equations))
+        object.__setattr__(self, "placement", replace(self.placement, strict=strict))
 
     def in_precision(self, dtype: Any) -> "Job":
         """The job with float32 or float64 for its first attempt at every solve."""
@@ -56,14 +65,15 @@ class Job:
         return replace(self, functions=programs.Functions(self._trace(np.float64)))
 
     def _trace(self, dtype: Any) -> Any:
-        def example(column: Column) -> np.ndarray:
-            whole = column.values.dtype.kind in "biu" and self.dataset.columns.rows is not None
-            inner = column.values.shape[len(column.shape) :]
-            return np.zeros((2, *inner), row_type(column) if whole else dtype)
-
+        if not hasattr(self.model, "function"):
+            self.model.bind(self.dataset.columns)
+            return None
+        counts = self.dataset.census.counts
+        data = self.dataset.take(counts.argmax(0, keepdims=True))
+        rows = np.linspace(0, max(counts.max() - 1, 0), EXAMPLE_ROWS).astype(int)
         with double_precision():
-            bound = self.model.bind(jax.tree.map(example, self.dataset.columns))
-            return jax.tree.map(np.array, getattr(bound, "function", None))
+            function = self.model.bind(cast(select(data, (0, rows)), dtype)).function
+        return replace(jax.tree.map(np.array, function), hidden_zero=np.zeros((), np.uint32))
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -108,14 +118,35 @@ class Job:
             [*settings, *(["function"] if hasattr(self.model, "function") else [])]
         )
         lanes = (settings, self.dataset.take(members))
-        return self.placement.launch(programs.standardise, replace(self.model, **emptied), lanes)
+        return self.placement.launch(
+            programs.standardise,
+            replace(self.model, **emptied),
+            lanes,
+            relative_errors=self.scale_errors is True,
+        )
 
     @property
     def settings(self) -> dict[str, Any]:
         return {name: getattr(self.model, name) for name in SETTINGS if hasattr(self.model, name)}
 
-    def launch(self, program: Callable[..., Any], lanes: Any) -> Any:
-        return to_host(self.placement.launch(program, self.require_function(), lanes))
+    def launch(self, program: Callable[..., Any], lanes: Any, **static: Any) -> Any:
+        return to_host(self.placement.launch(program, self.require_function(), lanes, **static))
+
+    def at(
+        self, function: Callable[..., Any], theta: np.ndarray, members: np.ndarray, width: int
+    ) -> Any:
+        """``function(problem, θ, sample, counts)`` for these members, given every member's θ."""
+        padded = pad_lanes(members, width)
+        problem, sample = self.standardise(members, width)
+        lanes = (problem, theta[padded], sample, self.dataset.counts(padded))
+        return select(self.launch(programs.at_optima, lanes, of=function), slice(len(members)))
+
+    def at_all(self, function: Callable[..., Any], theta: np.ndarray) -> Any:
+        """``at`` for every member; the shapes that ``function`` returns must not count rows."""
+        with double_precision():
+            chunks = list(self.chunks())
+            found = concatenate([self.at(function, theta, *chunk) for chunk in chunks])
+        return select(found, np.argsort(np.concatenate([members for members, _ in chunks])))
 
     def require_function(self) -> programs.Functions:
         if hasattr(self.model, "function") and self.functions.double is None:
@@ -138,21 +169,42 @@ class Job:
 
     def identity(self) -> dict[str, str]:
         """What two runs must share for their results to be interchangeable."""
+        precision = "float32" if self.single else "float64"
+        return {"data": self.dataset.digest(), **self.model_identity(), "precision": precision}
+
+    def model_identity(self) -> dict[str, str]:
         model = self.model
+        extra = {"scale_errors": "True"} if self.scale_errors is True else {}
         digest = hashlib.sha256(type(model).__name__.encode())
         for name, value in sorted(vars(model).items()):
             if name == "function":
                 traced = self.require_function().double
-                # Addresses in a traced function's text change from one process to the next.
-                text = re.sub(r"0x[0-9a-f]+", "", traced.computation.text)
+                text = _without_addresses(traced.computation.text)
                 value = (text, traced.computation.constants, traced.closed_over)
+                extra |= self._hidden_code(traced.computation)
             for path, leaf in jax.tree.leaves_with_path({name: value}):
                 digest.update(jax.tree_util.keystr(path).encode() + np.asarray(leaf).tobytes())
-        return {
-            "data": self.dataset.digest(),
-            "model": digest.hexdigest(),
-            "precision": "float32" if self.single else "float64",
-        }
+        return {"model": digest.hexdigest(), **extra}
+
+    def _hidden_code(self, computation: Computation) -> dict[str, str]:
+        """Digests of what a function's trace leaves out."""
+        hidden = {}
+        if computation.rules:
+            hidden["model's derivative rule"] = _without_addresses(repr(computation.rules))
+        if computation.callbacks:
+            members, width = next(self.chunks())
+            with double_precision():
+                numbers = self.at(
+                    programs.behaviour, np.zeros((len(self.dataset), 1)), members, width
+                )
+            first = np.concatenate([part[0].ravel() for part in numbers])
+            hidden["model's callback"] = " ".join(f"{number:.8e}" for number in first)
+        return {key: hashlib.sha256(text.encode()).hexdigest() for key, text in hidden.items()}
+
+
+def _without_addresses(text: str) -> str:
+    """Addresses in a traced function's text change from one process to the next."""
+    return re.sub(r"0x[0-9a-f]+", "", text)
 
 
 def pad_lanes(items: np.ndarray, width: int) -> np.ndarray:

@@ -13,15 +13,18 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from bootfit.core import uncertainty
-from bootfit.core.data import Sample
+from bootfit.core import leverage
+from bootfit.core.data import Sample, cast
 from bootfit.core.lanes import Lanes
-from bootfit.core.optimum import Optimum, describe, prepare
+from bootfit.core.newton import REPLICATE_TOLERANCE
+from bootfit.core.optimum import Optimum, describe, prepare, single_precision_error
 from bootfit.core.problem import Problem
 from bootfit.core.refine import Refined, refine
 from bootfit.core.resample import Change, Design, count, draw
 from bootfit.core.search import Effort, Minimum, search
 from bootfit.core.solvers import StockSolver
+from bootfit.core.status import Status
+from bootfit.core.sums import expand_densely
 
 
 class Functions(NamedTuple):
@@ -60,10 +63,10 @@ class Replicates(NamedTuple):
     state: Refined
 
 
-def standardise(model: Any, lanes: Any) -> tuple[Problem, Sample]:
+def standardise(model: Any, lanes: Any, *, relative_errors: bool) -> tuple[Problem, Sample]:
     def one(settings: dict[str, Any], data: Any) -> tuple[Problem, Sample]:
         problem, sample = prepare(replace(model, **settings), data)
-        return with_function(problem, None), sample
+        return replace(with_function(problem, None), relative_errors=relative_errors), sample
 
     return _over_lanes(one, *lanes)
 
@@ -74,15 +77,21 @@ def find_optima(
     functions, effort = shared
     problem = _over_lanes(lambda problem, pins: problem.pin(pins), inputs.problem, inputs.pins)
     working = (problem, inputs.sample, inputs.warm, inputs.thorough)
-    working = _cast(working, jnp.float32 if single else jnp.float64)
+    working = cast(working, jnp.float32 if single else jnp.float64)
 
     def find(lanes: Lanes, problem: Problem, sample: Sample, warm: Array, thorough: Array) -> Any:
-        own = _cast(effort._replace(thorough=thorough), warm.dtype)
+        own = cast(effort._replace(thorough=thorough), warm.dtype)
         return search(with_function(problem, functions[single]), sample, warm, own, solver, lanes)
 
     def finish(problem: Problem, sample: Sample, found: Minimum) -> Optimum:
-        found = _cast(found, jnp.float64)._replace(theta=_widen(found.theta, problem))
-        return describe(with_function(problem, functions.double), sample, found)
+        found = cast(found, jnp.float64)._replace(theta=_widen(found.theta, problem))
+        optimum = describe(with_function(problem, functions.double), sample, found)
+        if not single:
+            return optimum
+        doubtful = (optimum.status == Status.OK) & ~_suits_single(
+            functions, problem, sample, optimum
+        )
+        return optimum._replace(status=jnp.where(doubtful, Status.NOT_CONVERGED, optimum.status))
 
     if len(inputs.warm) == 1:
         found = _over_lanes(partial(find, Lanes()), *working)
@@ -110,46 +119,104 @@ def refine_replicates(
     axes: list[Any] = [axis if part is None else 0 for part in changes]
     lanes = Lanes(len(inputs.number), None if alone else _axes(members.problem), Sample(*axes))
     working = (members.problem, changes.applied_to(members.sample), members.theta, inputs.state)
-    problem, sample, optimum, state = _cast(working, jnp.float32 if single else jnp.float64)
+    problem, sample, optimum, state = cast(working, jnp.float32 if single else jnp.float64)
     refined = refine(
         with_function(problem, functions[single]), sample, optimum, state, lanes, leave
     )
     theta = _widen(refined.theta, members.problem)
     params = jax.vmap(lambda problem, at: problem.params(at), (axis, 0))(members.problem, theta)
-    return _cast(refined, jnp.float64)._replace(theta=theta), params, changes
+    return cast(refined, jnp.float64)._replace(theta=theta), params, changes
+
+
+def suits_single(functions: Functions, lanes: Any) -> Array:
+    """Whether float32 can resolve each fit's optimum, and so those of its replicates."""
+    return jax.vmap(partial(_suits_single, functions))(*lanes)
+
+
+def _suits_single(functions: Functions, problem: Problem, sample: Sample, found: Optimum) -> Array:
+    wide, narrow = map(with_function, (problem, cast(problem, jnp.float32)), functions)
+    return single_precision_error(wide, narrow, sample, found) < 2 * REPLICATE_TOLERANCE
 
 
 def predict(functions: Functions, lanes: Any) -> tuple[Array, Array]:
-    """The mean at each x, and its variance."""
+    """The mean at each x, and its gradient in θ."""
 
-    def one(problem: Problem, theta: Array, theta_cov: Array, x: Any) -> tuple[Array, Array]:
+    def one(problem: Problem, theta: Array, x: Any) -> tuple[Array, Array]:
         mean = with_function(problem, functions.double).mean
-        value, slopes = jax.vmap(jax.value_and_grad(mean), (None, 0))(theta, x)
-        return value, jnp.sum(slopes @ theta_cov * slopes, 1)
+        return jax.vmap(jax.value_and_grad(mean), (None, 0))(theta, x)
 
     return jax.vmap(one)(*lanes)
 
 
-def squared_residuals(functions: Functions, lanes: Any) -> Array:
+def predict_each(functions: Functions, lanes: Any) -> Array:
+    """The mean at each x for each of several θ, of shape (lanes, points, θs)."""
+
+    def one(problem: Problem, thetas: Array, x: Any) -> Array:
+        mean = with_function(problem, functions.double).mean
+        return jax.vmap(jax.vmap(mean, (0, None)), (None, 0))(thetas, x)
+
+    return jax.vmap(one)(*lanes)
+
+
+def at_optima(functions: Functions, lanes: Any, *, of: Callable[..., Any]) -> Any:
+    """``of(problem, theta, sample, counts)`` for each lane."""
+
+    def one(problem: Problem, *rest: Any) -> Any:
+        return of(with_function(problem, functions.double), *rest)
+
+    return _over_lanes(one, *lanes)
+
+
+def squared_residuals(problem: Problem, theta: Array, sample: Sample, _: Array) -> Array:
     """r²/V for each row; a limit has none."""
 
-    def one(problem: Problem, theta: Array, row: Any) -> Array:
-        residual, variance = with_function(problem, functions.double).residual(theta, row)
+    def of_row(row: Any) -> Array:
+        residual, variance = problem.residual(theta, row)
         limit = getattr(row, "limit", None)
         return jnp.where(False if limit is None else limit != 0, jnp.nan, residual**2 / variance)
 
-    problem, sample, theta = lanes
-    return jax.vmap(jax.vmap(one, (None, None, 0)))(problem, theta, sample.rows)
+    return jax.vmap(of_row)(sample.rows)
 
 
-def influence(functions: Functions, lanes: Any) -> Array:
-    """The derivative of each parameter with respect to each row's weight."""
+def sum_of_squares(problem: Problem, theta: Array, sample: Sample, counts: Array) -> Array:
+    return sample.weights @ squared_residuals(problem, theta, sample, counts)
 
-    def one(problem: Problem, sample: Sample, theta: Array) -> Array:
-        problem = with_function(problem, functions.double)
-        return uncertainty.influence(problem, theta, sample) @ jax.jacfwd(problem.params)(theta).T
 
-    return jax.vmap(one)(*lanes)
+def goodness(problem: Problem, theta: Array, sample: Sample, counts: Array) -> dict[str, Array]:
+    """χ², and the rest of −2 log p(y | x)."""
+    squared, rest = jax.vmap(lambda row: problem.misfit(theta, row))(sample.rows)
+    # A relative weight w makes the variance V / w.
+    weights = sample.weights
+    logs = jnp.log(jnp.where(weights > 0, weights, 1) / jnp.where(weights > 0, counts, 1))
+    return {"chi2": weights @ squared, "rest": weights @ rest - counts @ logs}
+
+
+def error_variance(problem: Any, theta: Array, sample: Sample, _: Array) -> Array:
+    """The typical variance that the errors add to the scatter's, in the user's units."""
+    variances = jax.vmap(lambda row: problem.residual(theta, row)[1])(sample.rows)
+    typical = sample.weights.sum() / (sample.weights @ (1 / variances))
+    return jnp.maximum(typical - problem.scatter.at(theta[problem.n_mean]), 0) * problem.y_scale**2
+
+
+def linearised(problem: Problem, theta: Array, sample: Sample, counts: Array) -> Any:
+    """The hat matrix's factors, and the weights that they go with."""
+    return leverage.hat(problem, theta, sample, counts), sample.weights
+
+
+def influence(problem: Problem, theta: Array, sample: Sample, _: Array) -> Array:
+    """What each row adds to θ."""
+    return leverage.influence(problem, theta, sample) * sample.weights[:, None]
+
+
+def jacobian(problem: Problem, theta: Array, *_: Any) -> Array:
+    """The derivatives of the parameters in θ."""
+    return jax.jacfwd(problem.params)(theta)
+
+
+def behaviour(problem: Problem, _: Array, sample: Sample, __: Array) -> Any:
+    """Numbers that tell two functions apart where their traces cannot."""
+    near_start = jnp.clip(1.01 * problem.starts(sample)[0] + 0.01, problem.lower, problem.upper)
+    return expand_densely(problem, near_start, sample, gauss_newton=problem.gauss_newton_search)
 
 
 def with_function(problem: Any, function: Any) -> Problem:
@@ -167,13 +234,6 @@ def _over_lanes(function: Callable[..., Any], *lanes: Any) -> Any:
         return jax.vmap(function)(*lanes)
     alone = function(*jax.tree.map(lambda leaf: lax.squeeze(leaf, [0]), lanes))
     return jax.tree.map(lambda leaf: lax.expand_dims(leaf, [0]), alone)
-
-
-def _cast(tree: Any, dtype: Any) -> Any:
-    def cast(leaf: Array) -> Array:
-        return leaf.astype(dtype) if jnp.issubdtype(leaf.dtype, jnp.floating) else leaf
-
-    return jax.tree.map(cast, tree)
 
 
 def _widen(theta: Array, problem: Problem) -> Array:

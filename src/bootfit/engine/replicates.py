@@ -3,18 +3,23 @@
 import threading
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from functools import partial
 from itertools import chain, groupby, zip_longest
 from typing import Any
 
 import numpy as np
 
+from bootfit.core.optimum import Optimum
 from bootfit.core.status import Flag, Status
+from bootfit.engine import programs
 from bootfit.engine.designs import Scheme
 from bootfit.engine.job import Job, pad_lanes
 from bootfit.engine.programs import Members
 from bootfit.engine.stages import Stages
+from bootfit.engine.units import Units
 from bootfit.errors import InputError
 from bootfit.inputs.shapes import padded_size
+from bootfit.runner.checkpoint import REVISED
 from bootfit.runner.devices import to_host
 from bootfit.runner.memory import require_memory
 from bootfit.runner.run import Block, Results, Run
@@ -45,7 +50,7 @@ def solve_replicates(
             f"got {n!r}"
         )
     dataset = scheme.rows_of(job.dataset)
-    if dataset is not job.dataset or run.placement != job.placement:
+    if dataset is not job.dataset or run.placement != replace(job.placement, strict=False):
         job = replace(job, dataset=dataset, placement=run.placement)
     total, n_params = int(n) * len(dataset), len(job.names)
     require_memory(
@@ -67,8 +72,19 @@ def solve_replicates(
     by_size = groupby(job.chunks(), lambda chunk: dataset.sizes[chunk[0][0]])
     turns = zip_longest(*(blocks_of(list(chunks)) for _, chunks in by_size))
     blocks = filter(None, chain.from_iterable(turns))
-    run.fill(results, blocks, "replicates", lambda: {**scheme.identity(), **job.identity()})
+    run.fill(results, blocks, "replicates", partial(_identity, job, fits, scheme))
     return {name: column.reshape(n, -1, *column.shape[1:]) for name, column in results.items()}
+
+
+def _identity(job: Job, fits: Mapping[str, np.ndarray], scheme: Scheme) -> dict[str, str]:
+    identity, columns = {**scheme.identity(), **job.identity()}, job.dataset.columns
+    revised = scheme.method in ("wild", "residual") or scheme.draws_counts(job.dataset)
+    if scheme.method == "pairs":
+        revised |= scheme.has_units
+    if scheme.method == "parametric":
+        revised |= columns.xerr is not None or columns.cov is not None or fits["scaled"].any()
+        identity["scaling of the errors"] = str(fits["scaled"].sum())
+    return identity | ({REVISED: "2"} if revised else {})
 
 
 @dataclass
@@ -125,9 +141,28 @@ class ReplicateSource:
         job, scheme, padded = self.job, self.scheme, pad_lanes(self.members, self.width)
         problem, sample = to_host(job.standardise(self.members, self.width))
         design, theta = scheme.design(job.dataset, padded), self.fits["theta"][padded]
+        if scheme.method == "parametric":
+            noise = self.fits["dispersion"] * np.where(
+                self.fits["scaled"], self.fits["inflation"], 1
+            )
+            design = replace(design, residuals=np.sqrt(noise[padded]))
+        elif scheme.method != "pairs":
+            units = Units.of(job, scheme, self.fits["theta"], self.members, self.width)
+            design = replace(
+                design, residuals=pad_lanes(units.residuals(scheme.method), self.width)
+            )
+        if job.single and not self._suits_single(problem, sample, padded):
+            job = job.in_precision("float64")
         table = Members(problem, sample, theta, design, scheme.keys(padded))
         status = self.fits["status"][padded]
         return Stages(job, table, job.placement.keep(table), status, self.lanes, scheme.indices)
+
+    def _suits_single(self, problem: Any, sample: Any, members: np.ndarray) -> bool:
+        known = {name: self.fits[name][members] for name in Optimum._fields if name in self.fits}
+        known["theta_cov"] = known["theta_cov"] / self.fits["inflation"][members, None, None]
+        found = Optimum(**dict.fromkeys(Optimum._fields) | known)
+        suited = self.job.launch(programs.suits_single, (problem, sample, found))
+        return bool(np.all(suited | (found.status != Status.OK)))
 
     def _rugged(self, stages: Stages) -> np.ndarray:
         """Which members' replicates need every start."""

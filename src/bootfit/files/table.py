@@ -1,5 +1,6 @@
 """The table that :func:`read_table` returns."""
 
+import copy
 from collections.abc import Iterator, Mapping
 
 import numpy as np
@@ -44,6 +45,12 @@ class Table(Mapping[str, np.ma.MaskedArray]):
     def locate(self, row: int) -> str:
         """Where a 0-based row of this table is in the file, such as ``"line 17"``."""
         return self._locate(int(np.flatnonzero(self._kept)[row]))
+
+    def clone(self) -> "Table":
+        """A table with columns of its own."""
+        table = copy.copy(self)
+        table._columns = {name: column.copy() for name, column in self._columns.items()}
+        return table
 
     def __getitem__(self, key: Key) -> np.ma.MaskedArray:
         name = self.name(key)

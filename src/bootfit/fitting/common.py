@@ -20,6 +20,9 @@ from bootfit.inputs.dataset import Dataset
 from bootfit.inputs.labels import encode_labels
 from bootfit.inputs.rules import require_resolution
 from bootfit.inputs.shapes import batch_shape, flatten_points
+from bootfit.inputs.snapshot import snapshot
+from bootfit.inputs.units import error_in_unit
+from bootfit.results.corrections import corrected
 from bootfit.results.solved import Solved
 from bootfit.results.storage import result_of
 from bootfit.runner.devices import Devices, Placement
@@ -31,8 +34,12 @@ class Options(TypedDict, total=False):
 
     #: A data frame, table or dict; any array argument may then be a column name.
     data: Any
-    #: Each multiplies its row's term: a weight of 2 is a repeated row.
+    #: Relative weights, whose scale changes nothing: inverse variances, or sampling weights.
     weights: Any
+    #: How many times each row was observed.
+    counts: Any
+    #: ``"auto"`` scales the errors by √(χ²/dof) if the data reject them; True always; False never.
+    scale_errors: bool | str
     #: A label for each point: one fit for each label.
     by: Any
     #: ``"raise"``, or ``"omit"`` to leave out rows that hold NaN or infinity.
@@ -61,7 +68,7 @@ class Reader:
 
     def error(self, argument: str, value: Any, of: Column) -> Any:
         """An error, in the unit of the value that it belongs to."""
-        return None if value is None else in_unit(self(argument, value), of.unit, of.title)
+        return None if value is None else error_in_unit(self(argument, value), of)
 
 
 def in_unit_of(column: Column, argument: str, value: Any) -> np.ndarray:
@@ -90,7 +97,14 @@ def make_job(
     policy, by, table = options.get("nan_policy", "raise"), options.get("by"), options.get("data")
     if policy not in ("raise", "omit"):
         raise InputError(f'nan_policy must be "raise" or "omit"; got {policy!r}')
-    columns = replace(columns, weights=Reader(options)("weights", options.get("weights")))
+    scale_errors, read = options.get("scale_errors", "auto"), Reader(options)
+    if isinstance(scale_errors, bool | np.bool_):
+        scale_errors = bool(scale_errors)
+    elif not isinstance(scale_errors, str) or scale_errors != "auto":
+        raise InputError(f'scale_errors must be "auto", True or False; got {scale_errors!r}')
+    columns = replace(
+        columns, **{role: read(role, options.get(role)) for role in ("weights", "counts")}
+    )
     reference: Column = max(jax.tree.leaves((columns.y, columns.rows)), key=lambda c: c.shape[-1:])
     title = "the grid of x and y" if points else reference.title
     points = points or reference.shape[-1:]
@@ -112,8 +126,6 @@ def make_job(
                 f"by= needs one value for each row, but the arrays have leading axes {axes}"
             )
         groups, codes = encode_labels("by", by, table, prod(points))
-    else:
-        axes = _broadcast(axes, settings)
     flat = Data(
         **{
             role: map_in_order(partial(flatten_points, points=points), entry)
@@ -121,27 +133,34 @@ def make_job(
         }
     )
     dataset = Dataset(
-        flat, axes, points, policy == "omit", groups, codes, needs_errors=needs_errors, table=table
+        flat,
+        axes,
+        points,
+        policy == "omit",
+        groups,
+        codes,
+        needs_errors=needs_errors,
+        table=snapshot(table),
     )
     if not len(dataset):
         raise InputError("there is nothing to fit: the batch is empty, or no row has a label")
-    if _broadcast(dataset.shape, settings) != dataset.shape:
-        raise InputError(
-            f"give each start, bound or fixed value once, or for all {len(dataset)} groups"
-        )
+    for column in jax.tree.leaves(settings):
+        _require_within(dataset.shape, column)
     settings = jax.tree.map(
         lambda c: np.broadcast_to(c.values, dataset.shape).reshape(-1), settings
     )
     placement = Placement.choose(options.get("devices"))
-    return Job(replace(model, **settings), dataset, placement, solver=options.get("solver"))
+    model, solver = replace(model, **settings), options.get("solver")
+    return Job(model, dataset, placement, solver=solver, scale_errors=scale_errors)
 
 
 def run_job(job: Job, options: Options) -> Any:
+    _require_errors_to_scale(job)
     job = job.in_precision(options.get("dtype") or "float64")
     # A single fit is not worth sharing, and one process may want one that the others do not.
     placement = job.placement if job.dataset.shape else replace(job.placement, across_hosts=False)
     fits = solve_all(job, Run(placement, options.get("checkpoint"), options.get("progress")))
-    return result_of(Solved(job, fits)).raise_for_status()
+    return result_of(corrected(job, fits)).raise_for_status()
 
 
 def _read_settings(model: Any) -> dict[str, Any]:
@@ -166,13 +185,29 @@ def _read_settings(model: Any) -> dict[str, Any]:
     return {name: read(name, value) for name, value in given.items() if value is not None}
 
 
-def _broadcast(axes: tuple[int, ...], settings: dict[str, Any]) -> tuple[int, ...]:
-    for column in jax.tree.leaves(settings):
-        try:
-            axes = np.broadcast_shapes(axes, column.shape)
-        except ValueError:
-            raise InputError(
-                f"{column.title} has shape {column.shape}, which does not broadcast against the "
-                f"batch's shape, {axes}"
-            ) from None
-    return axes
+def _require_within(batch: tuple[int, ...], setting: Column) -> None:
+    """Only x and y make a batch, so a setting has one value, or one for each fit."""
+    if not batch and setting.shape:
+        raise InputError(
+            f"{setting.title} has shape {setting.shape}, but there is one data set; give one "
+            "number, or repeat y to fit it once for each"
+        )
+    sizes = zip(setting.shape[::-1], batch[::-1], strict=False)
+    if len(setting.shape) > len(batch) or any(have not in (1, want) for have, want in sizes):
+        raise InputError(
+            f"{setting.title} has shape {setting.shape}, which does not broadcast against the "
+            f"batch's shape, {batch}; give it once, or once for each fit"
+        )
+
+
+def _require_errors_to_scale(job: Job) -> None:
+    if job.scale_errors is not True:
+        return
+    columns, facts = job.dataset.columns, Solved(job, {})
+    if columns.y is None:
+        raise InputError("scale_errors=True needs a χ², which fit_likelihood does not have")
+    if facts.fits_scatter and jax.tree.leaves((columns.xerr, columns.yerr, columns.cov)):
+        raise InputError(
+            "scale_errors=True and a fitted scatter would both explain the same excess; leave "
+            'out one of them, as with fixed={"scatter": 0}'
+        )

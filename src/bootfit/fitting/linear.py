@@ -12,6 +12,7 @@ from bootfit.core.data import Data
 from bootfit.errors import InputError
 from bootfit.fitting.common import Options, Reader, in_unit_of, solve
 from bootfit.inputs.columns import Column, column_names
+from bootfit.models.linear import NO_UNCERTAINTY
 from bootfit.models.parameters import check_names
 from bootfit.results.linear import LinearFit
 
@@ -51,8 +52,8 @@ def fit_line(
     robust
         Use Student-t residuals, which discount outliers.
     **options
-        ``data``, ``weights``, ``by``, ``nan_policy``, ``solver``, ``devices``, ``dtype``,
-        ``checkpoint`` and ``progress``: see ``Options``.
+        ``data``, ``weights``, ``counts``, ``scale_errors``, ``by``, ``nan_policy``, ``solver``,
+        ``devices``, ``dtype``, ``checkpoint`` and ``progress``: see ``Options``.
     """
     read = Reader(options)
     x = read("x", x)
@@ -137,10 +138,7 @@ def _fit(
         raise InputError("a fixed scatter cannot be negative, and with york it is 0")
     no_scatter = model.likelihood == "york" or bool(np.any(scatter == 0))
     if no_scatter and not jax.tree.leaves((columns.xerr, columns.yerr, columns.cov)):
-        raise InputError(
-            "with no scatter and no errors the points have no uncertainty; give yerr, "
-            "or leave the scatter free for an ordinary least-squares fit"
-        )
+        raise InputError(NO_UNCERTAINTY)
     return solve(
         replace(model, robust=bool(model.robust)),
         _without_idle_columns(columns),
@@ -150,8 +148,6 @@ def _fit(
 
 
 def _check_cov(columns: Data, size: int) -> None:
-    if jax.tree.leaves((columns.xerr, columns.yerr, columns.rho)):
-        raise InputError("cov holds all the errors; give it without xerr, yerr and rho")
     if columns.cov.values.shape[-2:] != (size, size):
         raise InputError(
             f"cov has shape {columns.cov.values.shape}; give a ({size}, {size}) matrix for "

@@ -16,7 +16,7 @@ def fit_polynomial(
 ) -> PolynomialFit:
     """Fit y = Σ cᵢ (x − origin)ⁱ by least squares. The terms are named 1, x, x^2, ….
 
-    With ``yerr`` the errors are absolute; without, the noise is estimated from the residuals.
+    Without ``yerr`` the noise is estimated from the residuals.
     The points are on the last axis, and ``options`` are those of every fit function.
     """
     read = Reader(options)

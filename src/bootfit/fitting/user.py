@@ -14,13 +14,14 @@ from bootfit.engine.job import Job
 from bootfit.errors import InputError
 from bootfit.fitting.common import Options, Reader, make_job, run_job
 from bootfit.inputs.columns import Column, column_names, map_in_order
+from bootfit.inputs.dataset import row_type
 from bootfit.models.parameters import check_names
-from bootfit.models.tracing import Traced, trace
+from bootfit.models.tracing import WRONG_SHAPE
 from bootfit.results.fit import Fit
 from bootfit.runner.devices import double_precision
 
-#: How tracing fails when a function is handed a number where it expects a vector.
-_WRONG_SHAPE = (TypeError, IndexError, ValueError)
+#: A longer first axis of x is a batch, whatever the function.
+MOST_VARIABLES = 1000
 
 
 def fit_curve(
@@ -48,7 +49,7 @@ def fit_curve(
         Start values by name, or in the order of ``f``'s arguments; 1 by default.
         Arrays give each fit of a batch its own.
     xerr, yerr
-        Absolute 1σ errors; those in x count to first order, as (∂f/∂x × xerr)². Without either,
+        1σ errors; those in x count to first order, as (∂f/∂x × xerr)². Without either,
         the noise is estimated from the residuals.
     scatter
         Also fit an intrinsic scatter along y, as the parameter ``scatter``.
@@ -70,19 +71,15 @@ def fit_curve(
         columns = Data(variables, y, errors, read.error("yerr", yerr, y))
         return make_job(model, columns, options, None, not scatter).traced()
 
-    try:
-        job = job_for(x, xerr)
-    except _WRONG_SHAPE:
-        # As in curve_fit, a function that indexes x takes the first axis as its variables.
-        if (
-            isinstance(x, tuple | str | Mapping)
-            or np.ndim(x) != 2
-            or not _takes_vector(model, len(x))
-        ):
-            raise
-        job = job_for(tuple(x), tuple(xerr) if np.ndim(xerr) else xerr)
-    _require_pointwise(job)
-    return run_job(job, options)
+    # As in curve_fit, a function that indexes or sums x takes the first axis as its variables.
+    matrix = not isinstance(x, tuple | str | Mapping) and not column_names(x) and np.ndim(x) == 2
+
+    def takes_vector(extra: int) -> bool:
+        vector = (np.zeros(2),) * (len(x) + extra)
+        return len(x) <= MOST_VARIABLES and _binds(model, Data(x=vector, y=np.zeros(2)))
+
+    job = _by_numbers(lambda: job_for(x, xerr), takes_vector) if matrix else job_for(x, xerr)
+    return run_job(job or job_for(tuple(x), tuple(xerr) if np.ndim(xerr) else xerr), options)
 
 
 def fit_likelihood(
@@ -114,18 +111,49 @@ def fit_likelihood(
     def job_for(columns: Any) -> Job:
         return make_job(model, Data(rows=columns), options, None, False).traced()
 
+    def takes_vector(extra: int) -> bool:
+        def example(column: Column) -> np.ndarray:
+            inner = column.shape[1:]
+            return np.zeros((2, *inner[:-1], *(n + extra for n in inner[-1:])), row_type(column))
+
+        return _binds(model, Data(rows=map_in_order(example, columns)))
+
+    # A log_prob that needs a vector from each row takes the first axis as the points.
+    shapes = [column.shape for column in jax.tree.leaves(columns)]
+    matrix = max(map(len, shapes)) > 1 and len({shape[:1] for shape in shapes}) == 1
+    job = _by_numbers(lambda: job_for(columns), takes_vector) if matrix else job_for(columns)
+    vectors = map_in_order(lambda c: replace(c, inner=c.values.ndim - 1), columns)
+    return run_job(job or job_for(vectors), options)
+
+
+def _by_numbers(job_for: Callable[[], Job], takes_vector: Callable[[int], bool]) -> Job | None:
+    """The batch in which the function gets single numbers; None if it is written for vectors.
+
+    ``takes_vector(extra)`` says whether it makes one number of a vector that much longer.
+    """
     try:
-        job = job_for(columns)
-    except _WRONG_SHAPE as error:
-        # A log_prob that needs a vector from each row takes the first axis as the points.
-        shapes = [column.shape for column in jax.tree.leaves(columns)]
-        if max(map(len, shapes)) < 2 or len({shape[:1] for shape in shapes}) > 1:
-            raise
-        try:
-            job = job_for(map_in_order(lambda c: replace(c, inner=c.values.ndim - 1), columns))
-        except _WRONG_SHAPE:
-            raise error from None
-    return run_job(job, options)
+        job = job_for()
+    except WRONG_SHAPE:
+        if takes_vector(0):
+            return None
+        raise
+    if not takes_vector(0):
+        return job
+    # It works both ways. A mixture sums terms of its own, and so fits a vector of any length.
+    own_sums = any(
+        equation.primitive.name.startswith("reduce_") and equation.invars[0].aval.size > 1
+        for equation in job.functions.double.equations
+    )
+    return job if own_sums and takes_vector(1) else None
+
+
+def _binds(model: Any, example: Data) -> bool:
+    try:
+        with double_precision():
+            model.bind(example)
+    except WRONG_SHAPE:
+        return False
+    return True
 
 
 def _checked(start: Mapping[str, Any], bounds: Any, fixed: Any) -> tuple[Any, Any, Any]:
@@ -183,49 +211,3 @@ def _x_errors(read: Reader, xerr: Any, x: Any) -> Any:
         raise InputError(f"x has the variables {keys}; give xerr as a dict or tuple to match")
     errors = [read.error(f"xerr[{k!r}]", e, x[k]) for k, e in zip(keys, entries, strict=True)]
     return dict(zip(keys, errors, strict=True)) if isinstance(x, dict) else tuple(errors)
-
-
-def _takes_vector(model: models.Curve, size: int) -> bool:
-    try:
-        model.bind(Data(x=(np.zeros(2),) * size, y=np.zeros(2)))
-    except _WRONG_SHAPE:
-        return False
-    return True
-
-
-def _require_pointwise(job: Job) -> None:
-    """Refuse a function that mixes rows, as x.mean() does: one row at a time it would be wrong."""
-    model, layout = job.model, job.dataset.columns.x
-    example = (np.zeros(()),) * len(model.order), (np.zeros(5),) * len(jax.tree.leaves(layout))
-    with double_precision():
-        try:
-            whole = trace(
-                lambda values, x: model.call(values, x, map_in_order(lambda _: 0, layout)), *example
-            )
-        except _WRONG_SHAPE:
-            return
-        if whole.shape != (5,):
-            return
-        data = job.dataset.take(job.dataset.census.counts.argmax(0, keepdims=True))
-        used = np.flatnonzero(data.weights[0])
-        if not len(used):
-            return
-        rows = used[np.linspace(0, len(used) - 1, 5).astype(int)]
-        x = tuple(leaf[0, rows] for leaf in jax.tree.leaves(data.x))
-        # Nudged, because a start of 0 could hide the very term that mixes rows.
-        values = tuple(
-            1.01 * {**model.start, **(model.fixed or {})}[name][0] + 0.01 for name in model.order
-        )
-        together, apart = map(np.asarray, _both_ways(whole, job.functions.double, values, x))
-    if not np.allclose(
-        together, apart, rtol=1e-6, atol=1e-9 * np.nan_to_num(abs(apart)).max(), equal_nan=True
-    ):
-        raise InputError(
-            "f's value at one x depends on the other points, as with x.mean(), a cumulative sum "
-            "or a convolution; work such terms out beforehand and pass them as variables"
-        )
-
-
-@jax.jit
-def _both_ways(whole: Traced, of_row: Traced, values: Any, x: Any) -> Any:
-    return whole(values, x), jax.vmap(of_row, (None, 0))(values, x)

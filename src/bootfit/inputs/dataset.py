@@ -2,11 +2,11 @@
 
 import hashlib
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property, reduce
 from math import prod
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -15,6 +15,7 @@ from bootfit.core.data import Data
 from bootfit.errors import InputError
 from bootfit.inputs import rules
 from bootfit.inputs.columns import Column
+from bootfit.inputs.labels import encode_labels
 from bootfit.inputs.shapes import padded_size, select_members
 
 #: Values scanned at a time, so that a mapped file is never read into memory whole.
@@ -41,12 +42,14 @@ class Dataset:
     groups: np.ndarray | None = None
     #: Each point's place in ``groups``, or −1.
     group_codes: np.ndarray | None = None
-    #: Whether whole-number weights are handed out as repeated rows.
+    #: Whether whole-number counts are handed out as repeated rows.
     repeat: bool = False
     #: Whether a point with no error at all is a mistake.
     needs_errors: bool = False
-    #: The ``data=`` table, for later column names and for naming lines of a file.
+    #: The ``data=`` table as it was, for later column names and for naming lines of a file.
     table: Any = field(default=None, repr=False)
+    #: Which of the table's rows these points are; None for all.
+    table_rows: np.ndarray | None = field(default=None, repr=False)
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -81,13 +84,61 @@ class Dataset:
         distinct, back = np.unique(self.census.counts, return_inverse=True)
         return np.array([padded_size(int(n), coarse=True) for n in distinct])[back]
 
-    def with_repeated_rows(self) -> Self:
-        """The same data with whole-number weights written out, where all the weights are whole."""
-        if self.columns.weights is None:
-            return self
-        weights = np.nan_to_num(self.columns.weights.values, posinf=0)
-        whole = np.all(weights == np.round(weights)) and weights.max() > 1
-        return replace(self, repeat=True) if whole else self
+    @cached_property
+    def repeats(self) -> np.ndarray | None:
+        """Each member's total count, if whole counts stand for rows not written out."""
+        if self.columns.counts is None or self.repeat:
+            return None
+        counts = np.nan_to_num(self.columns.counts.values, posinf=0)
+        if np.any(counts != np.round(counts)) or counts.max() <= 1:
+            return None
+        return self.for_each_member(lambda data: data.counts.sum(1))
+
+    @cached_property
+    def design_effect(self) -> np.ndarray:
+        """Kish's mean w² / (mean w)² of each member's relative weights; 1 if they are equal."""
+
+        def effect(data: Data) -> np.ndarray:
+            counts = data.weights > 0 if data.counts is None else data.counts
+            with np.errstate(invalid="ignore"):
+                weights = data.weights / data.weights.max(1, keepdims=True)
+                n, first, second = (np.sum(counts * weights**k, 1) for k in range(3))
+                return np.where(n * second > (1 + 1e-10) * first**2, n * second / first**2, 1)
+
+        return np.ones(len(self)) if self.columns.weights is None else self.for_each_member(effect)
+
+    @cached_property
+    def blank_errors(self) -> int:
+        """How many limits in use have no error of their own."""
+        if self.columns.upper is None and self.columns.lower is None:
+            return 0
+
+        def count(data: Data) -> np.ndarray:
+            errors = jax.tree.leaves((data.xerr, data.yerr, data.cov))
+            blank = [np.isnan(e).reshape(*data.y.shape, -1).any(2) for e in errors]
+            return np.sum(np.any(blank, 0) & (data.weights > 0), 1)
+
+        return int(self.for_each_member(count).sum())
+
+    def for_each_member(self, summarise: Callable[[Data], np.ndarray]) -> np.ndarray:
+        """One number for each member, from ``take``'s arrays for some of them at a time."""
+        found = np.empty(len(self))
+        for members in self._by_size():
+            found[members] = summarise(self.take(members))
+        return found
+
+    def labels(self, argument: str, value: Any) -> np.ndarray:
+        """An integer code for each point, or −1, from labels or a column's name."""
+        if not isinstance(value, str):
+            return encode_labels(argument, value, None, self.n_points)[1]
+        if self.table is None:
+            raise InputError(
+                f"{argument}={value!r} is a column name, but this fit holds no table (a saved fit "
+                "keeps only the columns that it used); pass the labels themselves"
+            )
+        if self.table_rows is None:
+            return encode_labels(argument, value, self.table, self.n_points)[1]
+        return encode_labels(argument, value, self.table, len(self.table_rows))[1][self.table_rows]
 
     def positions(self, members: np.ndarray) -> np.ndarray:
         """Which point stands in each padded row of these members, which share a size; −1 pads."""
@@ -107,7 +158,10 @@ class Dataset:
         return positions
 
     def take(self, members: np.ndarray) -> Data:
-        """Arrays of shape (members, padded size, …), with the rows in use first."""
+        """Arrays of shape (members, padded size, …), with the rows in use first.
+
+        The error that a limit leaves blank is NaN.
+        """
         size = self.sizes[members[0]]
         filled = np.arange(size) < self.census.counts[members, None]
         positions = None if self._uses_every_point else np.maximum(self.positions(members), 0)
@@ -124,9 +178,16 @@ class Dataset:
 
         selected = self._select(members)
         data = jax.tree.map(pad, replace(selected, rows=None))
-        weights = np.where(filled, 1.0 if data.weights is None or self.repeat else data.weights, 0)
+        weights = np.where(filled, 1.0 if data.weights is None else data.weights, 0)
+        counts = None if data.counts is None or self.repeat else np.where(filled, data.counts, 0)
         rows = jax.tree.map(lambda column: pad(column, row_type(column)), selected.rows)
-        return replace(data, weights=weights, rows=rows)
+        return replace(data, weights=weights, rows=rows, counts=counts)
+
+    def counts(self, members: np.ndarray) -> np.ndarray:
+        """How many rows each of ``take``'s rows stands for."""
+        if self.columns.counts is not None and not self.repeat:
+            return self.take(members).counts
+        return 1.0 * (np.arange(self.sizes[members[0]]) < self.census.counts[members, None])
 
     def place(self, members: np.ndarray, values: np.ndarray, into: np.ndarray) -> None:
         """Write values laid out like ``take``'s into an array from ``blank``."""
@@ -153,18 +214,23 @@ class Dataset:
             lambda c: replace(c, values=cut(c.values), mask=cut(c.mask)), selected
         )
         points = self.points if self.groups is None else (int(rows.sum()),)
-        return Dataset(columns, (), points, self.omit_nan)
+        table_rows = None if self.groups is None else rows
+        return Dataset(columns, (), points, self.omit_nan, table=self.table, table_rows=table_rows)
 
     def digest(self) -> str:
         """Equal for equal data, however it was typed or laid out in memory."""
         digest = hashlib.sha256(repr((self.shape, self.repeat)).encode())
-        for size in np.unique(self.sizes):
-            for members in split(np.flatnonzero(self.sizes == size), max(SLAB // size, 1)):
-                data = self.take(members)
-                for path, leaf in jax.tree.leaves_with_path(data):
-                    digest.update(jax.tree_util.keystr(path).encode())
-                    digest.update(leaf[data.weights > 0].tobytes())
-                digest.update(self.census.counts[members].astype("<i8").tobytes())
+        for members in self._by_size():
+            data = self.take(members)
+            used = data.weights > 0
+            # Counts are digested as the weights, and any relative weights beside them.
+            counts = 1.0 * used if data.counts is None else data.counts
+            relative = data.weights if np.any(data.weights != used) else None
+            data = replace(data, weights=counts, counts=relative)
+            for path, leaf in jax.tree.leaves_with_path(data):
+                digest.update(jax.tree_util.keystr(path).encode())
+                digest.update(leaf[used].tobytes())
+            digest.update(self.census.counts[members].astype("<i8").tobytes())
         return digest.hexdigest()
 
     @property
@@ -179,25 +245,29 @@ class Dataset:
         counts = self.census.counts
         return used[np.argsort(self.group_codes[used], kind="stable")], np.cumsum(counts) - counts
 
+    def _by_size(self) -> Iterator[np.ndarray]:
+        for size in np.unique(self.sizes):
+            yield from split(np.flatnonzero(self.sizes == size), max(SLAB // size, 1))
+
     def _slabs(self) -> Iterator[np.ndarray]:
         return split(np.arange(prod(self.axes)), max(SLAB // max(self.n_points, 1), 1))
 
-    def _select(self, members: np.ndarray) -> Data:
+    def _select(self, members: np.ndarray, blank: float = np.nan) -> Data:
         selected = jax.tree.map(lambda c: select_members(c, self.axes, members), self.columns)
-        return rules.blank_errors_of_limits_as_zero(selected)
+        return rules.fill_errors_of_limits(selected, blank)
 
     def _uses(self, members: np.ndarray, left_out: Counter[str] | None = None) -> np.ndarray:
         """How often each point is used: shape (members or 1, points).
 
         With ``left_out``, also count the reasons and raise for a value that breaks a rule.
         """
-        data = self._select(members)
+        data = self._select(members, blank=0)
         columns: list[Column] = jax.tree.leaves(data)
         unsound = [rules.over_point(np.any, c, ~np.isfinite(c.values)) for c in columns]
         reasons = {
             "masked": [rules.over_point(np.any, c, c.mask) for c in columns if c.mask is not None],
             "unlabelled": [] if self.group_codes is None else [self.group_codes < 0],
-            "of weight 0": [] if data.weights is None else [data.weights.values == 0],
+            "of weight 0": [c.values == 0 for c in jax.tree.leaves((data.weights, data.counts))],
             "not finite": unsound if self.omit_nan else [],
         }
         used = np.ones((1, self.n_points), bool)
@@ -214,7 +284,7 @@ class Dataset:
                 if breach.where.any() and (where := breach.where & used).any():
                     raise self._complaint(breach, members, *np.argwhere(where)[0])
         if self.repeat:
-            return np.where(used, data.weights.values, 0).astype(int)
+            return np.where(used, data.counts.values, 0).astype(int)
         return used
 
     def _complaint(

@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from bootfit.core.data import Data
+from bootfit.core.data import Data, is_covariance
+from bootfit.core.optimum import is_too_coarse
 from bootfit.errors import InputError
 from bootfit.inputs.columns import Column
 
@@ -24,8 +25,8 @@ def breaches(data: Data, needs_errors: bool) -> Iterator[Breach]:
     """Test the columns of ``data`` against every rule but finiteness."""
     for column in jax.tree.leaves((data.xerr, data.yerr)):
         yield Breach(column, column.values < 0, "errors cannot be negative; give their size")
-    for column in jax.tree.leaves(data.weights):
-        yield Breach(column, column.values < 0, "weights cannot be negative; 0 leaves a row out")
+    for column in jax.tree.leaves((data.weights, data.counts)):
+        yield Breach(column, column.values < 0, "it cannot be negative; 0 leaves a row out")
     for column in jax.tree.leaves(data.rho):
         yield Breach(column, abs(column.values) > 1, "a correlation lies between -1 and 1")
     for column in jax.tree.leaves((data.upper, data.lower)):
@@ -36,7 +37,7 @@ def breaches(data: Data, needs_errors: bool) -> Iterator[Breach]:
         yield Breach(data.upper, both, "lower marks this row too; a limit is one or the other")
     if data.cov is not None:
         complaint = "a covariance matrix must be symmetric, with no negative eigenvalue"
-        yield Breach(data.cov, ~_is_covariance(data.cov.values), complaint)
+        yield Breach(data.cov, ~is_covariance(data.cov.values.astype(float)), complaint)
     errors = jax.tree.leaves((data.yerr, data.xerr, data.cov))
     if needs_errors and errors:
         zero = [over_point(np.all, column, column.values == 0) for column in errors]
@@ -47,8 +48,8 @@ def breaches(data: Data, needs_errors: bool) -> Iterator[Breach]:
         yield Breach(errors[0], reduce(np.logical_and, zero), complaint)
 
 
-def blank_errors_of_limits_as_zero(data: Data) -> Data:
-    """A limit needs no error of its own."""
+def fill_errors_of_limits(data: Data, value: float) -> Data:
+    """The columns with ``value`` for each error that a limit leaves blank."""
     limits = [column.values == 1 for column in jax.tree.leaves((data.upper, data.lower))]
     if not limits:
         return data
@@ -57,7 +58,7 @@ def blank_errors_of_limits_as_zero(data: Data) -> Data:
     def fill(column: Column) -> Column:
         here = limit.reshape(limit.shape + (1,) * column.inner)
         masked = False if column.mask is None else column.mask
-        values = np.where(here & (np.isnan(column.values) | masked), 0.0, column.values)
+        values = np.where(here & (np.isnan(column.values) | masked), value, column.values)
         return replace(column, values=values, mask=None if column.mask is None else masked & ~here)
 
     errors = {role: getattr(data, role) for role in ("xerr", "yerr", "rho", "cov")}
@@ -80,18 +81,9 @@ def require_resolution(column: Column) -> None:
     low, high = values[sound].min(), values[sound].max()
     spacing = float(np.spacing(max(abs(low), abs(high))))
     span = float(high) - float(low)
-    if spacing > 0.01 * span and (span > 0 or spacing > 0.01):
+    if is_too_coarse(np.asarray(low), np.asarray(high)):
         raise InputError(
             f"{column.title} is {values.dtype.name}, which cannot resolve these points: near "
             f"{float(high):.9g} its steps are {spacing:.3g}, and the values span {span:.3g}; read "
             "them as float64, or subtract an origin before they are narrowed"
         )
-
-
-def _is_covariance(matrices: np.ndarray) -> np.ndarray:
-    matrices = np.where(np.isfinite(matrices), matrices, 0).astype(float)
-    variances = np.diagonal(matrices, axis1=-2, axis2=-1)
-    sd = np.sqrt(np.where(variances == 0, 1, abs(variances)))
-    scaled = matrices / sd[..., :, None] / sd[..., None, :]
-    symmetric = np.all(abs(scaled - np.swapaxes(scaled, -1, -2)) < 1e-6, (-1, -2))
-    return symmetric & (np.linalg.eigvalsh(scaled)[..., 0] > -1e-6)

@@ -15,13 +15,15 @@ MOST_POINTS = 2**30
 
 
 def batch_shape(columns: Data, points: tuple[int, ...], reference: str) -> tuple[int, ...]:
-    """The shape that is left over once every column is broadcast against ``points``."""
+    """The leading axes of x and y, or of the rows. The other columns must fit within them."""
     if prod(points) > MOST_POINTS:
         raise InputError(
             f"{prod(points):,} points in one fit are over the limit of {MOST_POINTS:,}"
         )
     batch: tuple[int, ...] = ()
-    for column in jax.tree.leaves((columns.y, replace(columns, y=None))):
+    values = jax.tree.leaves((columns.y, columns.x, columns.rows))
+    others = jax.tree.leaves(replace(columns, x=None, y=None, rows=None))
+    for column in values + others:
         tail = column.shape[-len(points) :]
         if any(have not in (1, want) for have, want in zip(tail[::-1], points[::-1], strict=False)):
             raise InputError(
@@ -29,13 +31,31 @@ def batch_shape(columns: Data, points: tuple[int, ...], reference: str) -> tuple
                 "give one value for each point, on the last axis"
             )
         try:
-            batch = np.broadcast_shapes(batch, column.shape[: -len(points)])
+            joint = np.broadcast_shapes(batch, column.shape[: -len(points)])
         except ValueError:
             raise InputError(
                 f"{column.title} has shape {column.shape}, which does not broadcast against "
                 f"the other arrays' {batch + points}"
             ) from None
+        if any(column is value for value in values):
+            batch = joint
+        elif joint != batch:
+            raise InputError(
+                f"{column.title} has shape {column.shape}, but the data have shape "
+                f"{batch + points}; {_remedy(column, points)}"
+            )
     return batch
+
+
+def _remedy(column: Column, points: tuple[int, ...]) -> str:
+    remedy = "give one value for each point, or repeat y to fit it once for each set of values"
+    if "err" not in column.argument:
+        return remedy
+    if column.shape[-len(points) - 1] == 2:
+        return f"for asymmetric errors use bootfit.symmetric_error; otherwise {remedy}"
+    if column.shape[-2:] == points * 2:
+        return f"a covariance matrix between rows is not supported; {remedy}"
+    return remedy
 
 
 def flatten_points(column: Column, points: tuple[int, ...]) -> Column:

@@ -13,11 +13,16 @@ from jax.typing import ArrayLike
 
 from bootfit.core.data import Data, Sample, float_type
 from bootfit.core.problem import STATIC, Coordinates, Expansion
-from bootfit.core.status import Flag, flag_if
+from bootfit.core.status import Flag, Status, first_failure, flag_if
 from bootfit.errors import InputError
 from bootfit.models.parameters import in_order
+from bootfit.models.tracing import WRONG_SHAPE, Traced, trace
 from bootfit.models.user import ATTEMPTS, UserModel, UserProblem
 from bootfit.models.variance import REACH, Variance
+
+#: Rows on which a function is tried all at once; no array of its own is likely to have this length.
+PROBE_ROWS = 47
+_ALONG_AN_AXIS = ("cum", "sort", "rev", "fft", "conv_", "gather", "dot_general", "iota")
 
 
 class Measurement(NamedTuple):
@@ -32,8 +37,6 @@ class Measurement(NamedTuple):
 @dataclass(frozen=True, kw_only=True)
 class CurveProblem(UserProblem):
     """Σ r²/V with V = dy² + (f′ dx)², which is orthogonal distance regression to first order."""
-
-    has_errors: bool = field(metadata=STATIC)
 
     @property
     def n_mean(self) -> int:
@@ -79,10 +82,6 @@ class CurveProblem(UserProblem):
     @property
     def gauss_newton_errors(self) -> bool:
         return True
-
-    @property
-    def estimates_noise(self) -> bool:
-        return not self.has_errors
 
     @property
     def one_sided(self) -> ArrayLike:
@@ -145,8 +144,8 @@ class ScatteredCurveProblem(CurveProblem):
         return False
 
     @property
-    def estimates_noise(self) -> bool:
-        return False
+    def scatter_is_all_noise(self) -> ArrayLike:
+        return self.scatter.without_errors & self.free[-1]
 
 
 @jax.tree_util.register_dataclass
@@ -193,7 +192,40 @@ class Curve(UserModel):
         if any(entry is not None for entry in (data.rho, data.cov, data.upper, data.lower)):
             raise InputError("a curve takes no correlations or limits; see models.Likelihood")
         x = (jax.ShapeDtypeStruct((), float_type(data)),) * len(_variables(data.x, data.x))
-        return self._bound(data, lambda values, x: self.call(values, x, data.x), x)
+        bound = self._bound(data, lambda values, x: self.call(values, x, data.x), x)
+        if self._mixes_rows(bound.function, data):
+            raise InputError(
+                "f's value at one x depends on the other points, as with x.mean(), a cumulative "
+                "sum or a convolution; work such terms out beforehand and pass them as variables"
+            )
+        return bound
+
+    def _mixes_rows(self, of_row: Traced, data: Data) -> bool:
+        """Whether the function gives another answer for the rows together than one by one."""
+        variables, dtype = _variables(data.x, data.x), float_type(data)
+        shapes = (
+            (jax.ShapeDtypeStruct((), dtype),) * len(self.order),
+            (jax.ShapeDtypeStruct((PROBE_ROWS,), dtype),) * len(variables),
+        )
+        try:
+            whole = trace(lambda values, x: self.call(values, x, data.x), *shapes)
+        except WRONG_SHAPE:
+            return False
+        if whole.shape != (PROBE_ROWS,) or not any(map(_may_mix_rows, whole.equations)):
+            return False
+        given = {**self.start, **(self.fixed or {})}
+        inputs = ([given[name] for name in self.order], variables, whole.closed_over)
+        if any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(inputs)):
+            return True
+        rows = np.linspace(0, len(variables[0]) - 1, PROBE_ROWS).astype(int)
+        x = tuple(np.asarray(variable)[rows] for variable in variables)
+        # Nudged, because a start of 0 could hide the very term that mixes rows.
+        values = tuple(1.01 * np.ravel(value)[0] + 0.01 for value in inputs[0])
+        with jax.ensure_compile_time_eval():
+            together, apart = whole(values, x), jax.vmap(of_row, (None, 0))(values, x)
+        size = np.nan_to_num(np.abs(apart)).max()
+        tolerance = np.finfo(dtype).eps ** 0.5
+        return not np.allclose(together, apart, tolerance, tolerance * size, equal_nan=True)
 
     def standardise(self, data: Data) -> tuple[CurveProblem, Sample]:
         weights = data.weights
@@ -217,7 +249,16 @@ class Curve(UserModel):
         for name, value in (("lower", 0.0), ("upper", jnp.inf), ("start", 0.0)):
             fields[name] = jnp.append(fields[name], jnp.asarray(value, y.dtype))
         problem = ScatteredCurveProblem(**fields, scatter=scatter)
-        return problem.pin(in_order(self.fixed, self.names, jnp.nan, y)), Sample(row, weights)
+        pins = in_order(self.fixed, self.names, jnp.nan, y)
+        problem = problem.failing_with(first_failure((pins[-1] < 0, Status.BAD_INPUT)))
+        return problem.pin(pins), Sample(row, weights)
+
+
+def _may_mix_rows(equation: Any) -> bool:
+    into, out = (
+        [PROBE_ROWS in v.aval.shape for v in side] for side in (equation.invars, equation.outvars)
+    )
+    return any(into + out) and (not all(out) or equation.primitive.name.startswith(_ALONG_AN_AXIS))
 
 
 def _variables(entry: Any, layout: Any) -> tuple[Any, ...]:

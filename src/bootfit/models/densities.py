@@ -25,6 +25,28 @@ def tail_deviance(z: Array, robust: bool) -> Array:
     return -2 * (_log_student_cdf(z) if robust else _log_normal_cdf(z))
 
 
+def density_constant(robust: bool) -> float:
+    """What ``density_deviance`` and log V leave out of −2 log of the density."""
+    return -2 * math.log(3 / 8) if robust else math.log(2 * math.pi)
+
+
+def normal_score(z: Array, robust: bool) -> Array:
+    """The standard normal value with the same tail probability as z."""
+    if not robust:
+        return z
+    return -jnp.sign(z) * jax.scipy.special.ndtri(jnp.exp(_log_student_cdf(-abs(z))))
+
+
+def mean_square_below(z: Array) -> Array:
+    """E(Z² | Z < z) for a standard normal Z."""
+    return 1 - z * _normal_tail(z)[1]
+
+
+def student_score(residual: Array, variance: Array) -> Array:
+    """The robust counterpart of r/V: half the derivative of the deviance in r."""
+    return (STUDENT_DOF + 1) * residual / (STUDENT_DOF * variance + residual**2)
+
+
 def outlier_weight(squared: Array) -> Array:
     """A point's weight in a robust fit, relative to one that lies on the line."""
     return STUDENT_DOF / (STUDENT_DOF + squared)

@@ -11,7 +11,7 @@ from jax import Array, lax
 
 from bootfit.core.data import Data, Sample
 from bootfit.core.problem import STATIC
-from bootfit.core.status import Status
+from bootfit.core.status import Status, first_failure
 from bootfit.errors import InputError
 from bootfit.models.linear_likelihood import LIKELIHOODS, Point
 from bootfit.models.linear_problem import STEEPEST, LinearProblem
@@ -20,6 +20,10 @@ from bootfit.models.variance import Variance
 
 #: As the true x narrows, the slope steepens along a valley that is straight only in log w.
 WIDTH_GRAIN = 1e-4
+NO_UNCERTAINTY = (
+    "with no scatter and no errors the points have no uncertainty; give yerr, "
+    "or leave the scatter free for an ordinary least-squares fit"
+)
 
 
 @jax.tree_util.register_dataclass
@@ -58,6 +62,11 @@ class Plane:
             )
         if self.likelihood == "york" and (data.upper is not None or data.lower is not None):
             raise InputError("york is a χ², which has no place for limits; use another likelihood")
+        errors = jax.tree.leaves((data.xerr, data.yerr, data.rho))
+        if data.cov is not None and errors:
+            raise InputError("cov holds all the errors; give it without xerr, yerr and rho")
+        if self.likelihood == "york" and data.cov is None and not errors:
+            raise InputError(NO_UNCERTAINTY)
         model = self if self.predictors else replace(self, predictors=_default_names(data.x))
         check_names("fixed", self.fixed, model.names)
         return model
@@ -103,7 +112,10 @@ class Plane:
             widths=tuple(widths),
         )
         fixed = {**(self.fixed or {}), **({"scatter": 0} if self.likelihood == "york" else {})}
-        return problem.pin(in_order(fixed, self.names, jnp.nan, zero)), Sample(point, weights)
+        pins = in_order(fixed, self.names, jnp.nan, zero)
+        impossible = (pins[-1] < 0) | ((pins[-1] == 0) & scatter.without_errors)
+        problem = problem.failing_with(first_failure((impossible, Status.BAD_INPUT)))
+        return problem.pin(pins), Sample(point, weights)
 
     def _by_axis(self, entry: Any) -> list[Any]:
         """One (N,) array, or None, for each predictor."""

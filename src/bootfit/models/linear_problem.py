@@ -11,9 +11,9 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from bootfit.core.data import Sample
-from bootfit.core.problem import STATIC, Coordinates, Expansion, Problem
+from bootfit.core.problem import STATIC, Coordinates, Expansion, Misfit, Problem
 from bootfit.core.status import Flag, Status, first_failure, flag_if
-from bootfit.models import linear_checks, linear_starts
+from bootfit.models import densities, linear_checks, linear_starts
 from bootfit.models.linear_likelihood import (
     Point,
     Population,
@@ -88,10 +88,24 @@ class LinearProblem(Problem):
         weighted = [[dot([f], [s]) for f, s in zip(row, squares, strict=True)] for row in factor]
         return Population(nuisance[:d], [[dot(a, b) for b in factor] for a in weighted])
 
+    def misfit(self, theta: Coordinates, row: Point) -> Misfit:
+        value, variance = self.residual(theta, row)
+        deviance = row_deviance(row, Residual(value, variance), normalised=True, robust=self.robust)
+        constant = densities.density_constant(self.robust) + 2 * jnp.log(self.scale[-1])
+        score = densities.normal_score(value / jnp.sqrt(variance), self.robust)
+        if row.limit is None and not self.robust:
+            return Misfit(score**2, jnp.log(variance) + constant)
+        limit = 0 if row.limit is None else row.limit
+        squared = jnp.where(limit == 0, score**2, densities.mean_square_below(limit * score))
+        return Misfit(squared, deviance + jnp.where(limit == 0, constant, 0) - squared)
+
+    def noise(self, theta: Coordinates, row: Point) -> tuple[Array, Array]:
+        return self._about_line(theta, row)[0][:2]
+
     def move(self, theta: Coordinates, row: Point, change: Array) -> Point:
-        if self.likelihood in ("marginal", "vertical"):
+        if self.likelihood == "vertical":
             return row._replace(y=row.y + change)
-        # These likelihoods scatter x too: slide the point, keeping its place along the line.
+        # x has its share of the noise too: slide the point, keeping its place along the line.
         residual, with_residual = self._about_line(theta, row)
         if self.likelihood == "orthogonal":
             slopes = self._user_slopes(theta)
@@ -100,7 +114,15 @@ class LinearProblem(Problem):
                 add(entry, -across * slope * ratio)
                 for entry, slope, ratio in zip(with_residual, slopes, self._ratio, strict=True)
             ]
-        shifts = [0.0 if c is None else change * c / residual.variance for c in with_residual]
+        pull = change / residual.variance
+        if self.robust and self.likelihood == "marginal":
+            # An outlier lies in y, so x takes less of a large residual.
+            before, after = (
+                densities.student_score(value, residual.variance)
+                for value in (residual.value, residual.value + change)
+            )
+            pull = after - before
+        shifts = [0.0 if c is None else pull * c for c in with_residual]
         return row._replace(
             x=tuple(x + shift for x, shift in zip(row.x, shifts, strict=True)),
             y=row.y + change + dot(theta[1 : self.n_mean], shifts),
@@ -119,6 +141,10 @@ class LinearProblem(Problem):
         return offset
 
     # Between coordinates and the user's units
+
+    @property
+    def y_scale(self) -> ArrayLike:
+        return self.scale[-1]
 
     @property
     def _ratio(self) -> Array:
@@ -174,6 +200,10 @@ class LinearProblem(Problem):
     @property
     def gauss_newton_errors(self) -> bool:
         return self.likelihood == "york" and not self.robust
+
+    @property
+    def scatter_is_all_noise(self) -> ArrayLike:
+        return self.scatter.without_errors & self.free[self.n_mean]
 
     @property
     def heavy_tailed(self) -> bool:

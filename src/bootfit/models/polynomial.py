@@ -13,7 +13,7 @@ from jax.typing import ArrayLike
 
 from bootfit.core.data import Data, Sample
 from bootfit.core.linalg import diagonal, invert_free
-from bootfit.core.problem import STATIC, Coordinates, Problem
+from bootfit.core.problem import STATIC, Coordinates, Misfit, Problem
 from bootfit.core.status import Status, first_failure
 from bootfit.core.sums import fold_tiles
 from bootfit.errors import InputError
@@ -37,7 +37,6 @@ class PolynomialProblem(Problem):
     """θ are the coefficients of functions that are orthonormal on the weighted data."""
 
     powers: Powers = field(metadata=STATIC)
-    has_errors: bool = field(metadata=STATIC)
     centre: Array
     scale: Array
     origin: Array
@@ -53,6 +52,10 @@ class PolynomialProblem(Problem):
 
     def deviance(self, theta: Coordinates, row: Pixel) -> Array:
         return self.residual(theta, row)[0] ** 2
+
+    def misfit(self, theta: Coordinates, row: Pixel) -> Misfit:
+        constant = jnp.log(2 * jnp.pi) - 2 * jnp.log(row.inverse_error)
+        return Misfit(self.deviance(theta, row), constant)
 
     def mean(self, theta: Coordinates, x: Any) -> Array:
         return self._basis((jnp.stack(x) - self.centre) / self.scale) @ jnp.asarray(theta)
@@ -101,10 +104,6 @@ class PolynomialProblem(Problem):
     @property
     def quadratic(self) -> bool:
         return True
-
-    @property
-    def estimates_noise(self) -> bool:
-        return not self.has_errors
 
 
 @jax.tree_util.register_dataclass

@@ -11,8 +11,11 @@ from jax.extend import core as jaxprs
 
 from bootfit.core.problem import STATIC
 from bootfit.errors import InputError
+from bootfit.models.evaluation import evaluate, inner_jaxprs
 
 _NUMPY_MISTAKES = (jax.errors.TracerArrayConversionError, jax.errors.ConcretizationTypeError)
+#: How tracing fails when a function is handed a number where it expects a vector, or the reverse.
+WRONG_SHAPE = (TypeError, IndexError, ValueError)
 
 
 @dataclass(frozen=True)
@@ -21,30 +24,43 @@ class Computation:
 
     text: str
     constants: tuple[bytes, ...]
+    #: The text and constants of the derivatives, if any follow a custom rule.
+    rules: tuple[Any, ...]
+    #: Python code that the text only names.
+    callbacks: tuple[Any, ...]
+    #: How many of the inputs are parameters; they come first.
+    n_parameters: int
     jaxpr: Any = field(compare=False)
 
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class Traced:
-    """A function of any pytrees with one output."""
+    """A function of parameters and any further pytrees, with one output."""
 
     computation: Computation = field(metadata=STATIC)
     closed_over: list[Any]
+    #: An integer 0 that the compiler cannot see, where it may otherwise reorder arithmetic.
+    hidden_zero: Any = None
 
     def __call__(self, *arguments: Any) -> jax.Array:
-        jaxpr, count = self.computation.jaxpr, len(self.closed_over)
+        jaxpr, first = self.computation.jaxpr, len(self.closed_over)
         values = [*self.closed_over, *jax.tree.leaves(arguments)]
         inputs = [*jaxpr.constvars, *jaxpr.invars]
         typed = [jnp.asarray(v, i.aval.dtype) for v, i in zip(values, inputs, strict=True)]
-        return jax.core.eval_jaxpr(jaxpr, typed[:count], *typed[count:])[0]
+        parameters = range(first, first + self.computation.n_parameters)
+        return evaluate(jaxpr, typed, parameters, self.hidden_zero)
 
     @property
     def shape(self) -> tuple[int, ...]:
         return self.computation.jaxpr.outvars[0].aval.shape
 
+    @property
+    def equations(self) -> Iterator[Any]:
+        return _equations(self.computation.jaxpr)
 
-def trace(function: Callable[..., Any], *examples: Any) -> Traced:
+
+def trace(function: Callable[..., Any], parameters: Any, *others: Any) -> Traced:
     """``function`` as it behaves now, with the arrays that it closes over as leaves.
 
     Caching on the function object would return stale fits after a global that it reads has
@@ -55,15 +71,32 @@ def trace(function: Callable[..., Any], *examples: Any) -> Traced:
         return jnp.asarray(function(*arguments)) * 1.0
 
     try:
-        closed = jax.make_jaxpr(call)(*examples)
+        closed = jax.make_jaxpr(call)(parameters, *others)
     except _NUMPY_MISTAKES as error:
         raise InputError(
             "the function must be written with jax.numpy so that it can be differentiated: "
             "`import jax.numpy as jnp`, then use jnp.exp for np.exp or math.exp, "
             "jax.scipy for scipy, and jnp.where for `if`"
         ) from error
-    constants = tuple(np.asarray(value).tobytes() for value in _inner_constants(closed.jaxpr))
-    return Traced(Computation(str(closed.jaxpr), constants, closed.jaxpr), list(closed.consts))
+    if jnp.issubdtype(closed.out_avals[0].dtype, jnp.complexfloating):
+        raise InputError(
+            "the function returns complex numbers, and the data are real; return the part that "
+            "was measured, with jnp.abs, jnp.angle, .real or .imag"
+        )
+    count = len(jax.tree.leaves(parameters))
+    has_rules = any(map(_has_rule, _equations(closed.jaxpr)))
+    derivatives = [_derivatives(closed, count)] if has_rules else []
+    rules = [(str(d.jaxpr), *_as_bytes(d.consts), *_constants(d.jaxpr)) for d in derivatives]
+    callbacks = [c for each in (closed, *derivatives) for c in _callbacks(each.jaxpr)]
+    computation = Computation(
+        str(closed.jaxpr),
+        _constants(closed.jaxpr),
+        tuple(rules),
+        tuple(callbacks),
+        count,
+        closed.jaxpr,
+    )
+    return Traced(computation, list(closed.consts))
 
 
 def one_row(rows: Any, dtype: Any) -> Any:
@@ -78,12 +111,72 @@ def one_row(rows: Any, dtype: Any) -> Any:
     return jax.tree.map(describe_leaf, rows)
 
 
-def _inner_constants(jaxpr: Any) -> Iterator[Any]:
-    """The values that a jaxpr's text may abbreviate or leave out."""
+def _derivatives(closed: Any, count: int) -> Any:
+    """The trace of the second derivatives. Tracing them also fixes each rule as it is now."""
+    inputs = [*closed.jaxpr.constvars, *closed.jaxpr.invars]
+    shapes = [jax.ShapeDtypeStruct(v.aval.shape, v.aval.dtype) for v in inputs]
+    first = len(closed.consts)
+    moving = [
+        k for k, shape in enumerate(shapes) if k >= first and jnp.issubdtype(shape, jnp.floating)
+    ]
+
+    def value(*values: Any) -> Any:
+        return jax.core.eval_jaxpr(closed.jaxpr, values[:first], *values[first:])[0]
+
+    def along(function: Callable[..., Any], moving: list[int]) -> Callable[..., Any]:
+        def derivative(*values: Any) -> Any:
+            def moved(*new: Any) -> Any:
+                return function(
+                    *(dict(enumerate(values)) | dict(zip(moving, new, strict=True))).values()
+                )
+
+            at = [values[k] for k in moving]
+            return jax.jvp(moved, at, at)
+
+        return derivative
+
+    parameters = moving[:count]
+    if any(e.primitive.name.startswith("custom_vjp") for e in _equations(closed.jaxpr)):
+        return jax.make_jaxpr(jax.jacrev(value, parameters))(*shapes)
+    # A rule may cover only the parameters, or only the first order.
+    for derivative in (
+        along(along(value, moving), moving),
+        along(along(value, parameters), parameters),
+    ):
+        try:
+            return jax.make_jaxpr(derivative)(*shapes)
+        except (TypeError, ValueError, NotImplementedError):
+            continue
+    return jax.make_jaxpr(along(value, parameters))(*shapes)
+
+
+def _equations(jaxpr: Any) -> Iterator[Any]:
     for equation in jaxpr.eqns:
-        yield from (v.val for v in equation.invars if isinstance(v, jaxprs.Literal))
-        for inner in jax.tree.leaves(equation.params):
-            if hasattr(inner, "eqns"):
-                values = getattr(inner, "consts", ())
-                yield from (v for v in values if not isinstance(v, jax.core.Tracer))
-                yield from _inner_constants(getattr(inner, "jaxpr", inner))
+        yield equation
+        for inner in inner_jaxprs(equation):
+            yield from _equations(getattr(inner, "jaxpr", inner))
+
+
+def _has_rule(equation: Any) -> bool:
+    return equation.primitive.name.startswith(("custom_jvp", "custom_vjp"))
+
+
+def _callbacks(jaxpr: Any) -> Iterator[Any]:
+    for equation in _equations(jaxpr):
+        if "callback" in equation.params:
+            yield equation.params["callback"]
+
+
+def _constants(jaxpr: Any) -> tuple[bytes, ...]:
+    """The values that a jaxpr's text may abbreviate or leave out."""
+    found: list[bytes] = []
+    for equation in jaxpr.eqns:
+        found += _as_bytes([v.val for v in equation.invars if isinstance(v, jaxprs.Literal)])
+        for inner in inner_jaxprs(equation):
+            found += _as_bytes(getattr(inner, "consts", ()))
+            found += _constants(getattr(inner, "jaxpr", inner))
+    return tuple(found)
+
+
+def _as_bytes(values: Any) -> list[bytes]:
+    return [np.asarray(v).tobytes() for v in values if not isinstance(v, jax.core.Tracer)]

@@ -11,7 +11,7 @@ from jax.typing import ArrayLike
 
 from bootfit.core.data import Data, Sample, float_type
 from bootfit.core.problem import STATIC, Problem
-from bootfit.core.status import Status
+from bootfit.core.status import Status, first_failure
 from bootfit.errors import InputError
 from bootfit.models.parameters import bounds_in_order, check_names, in_order
 from bootfit.models.tracing import Traced, trace
@@ -81,13 +81,14 @@ class UserModel:
         """The entries of a ``UserProblem``, with fixed parameters pinned."""
         lower, upper = bounds_in_order(self.bounds, self.order, like)
         fixed = in_order(self.fixed, self.order, jnp.nan, like)
+        impossible = jnp.any((lower > upper) | (fixed < lower) | (fixed > upper))
         lower, upper = (jnp.where(jnp.isnan(fixed), bound, fixed) for bound in (lower, upper))
         start = in_order({**self.start, **(self.fixed or {})}, self.order, jnp.nan, like)
         return {
             "names": self.names,
             "lower": lower,
             "upper": upper,
-            "status": jnp.int32(Status.OK),
+            "status": first_failure((impossible, Status.BAD_INPUT)),
             "rounding": jnp.zeros((), like.dtype),
             "function": self.function,
             "start": start,

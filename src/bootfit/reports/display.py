@@ -88,7 +88,7 @@ def _sheet(result: Any, level: float, method: str | None, full: bool, peak: Peak
     else:
         rows = [["", "estimate", "std. error", f"{summary.percent} interval"]]
         rows += map(_parameter_row, summary.estimates())
-    below += _remarks(summary) + [f"Note: {note}" for note in result.notes]
+    below += _remarks(summary) + [f"Note: {note}" for note in summary.notes]
     return Sheet([summary.title, *_formula(summary)], rows, below)
 
 
@@ -161,19 +161,20 @@ def _remarks(summary: Summary) -> list[str]:
     numbers = {} if fit.shape else summary.statistics
     if "scatter_perpendicular" in summary.statistics or getattr(summary.model, "scatter", False):
         line = f"Scatter: along {summary.response}"
-        if numbers and fit.ok:
+        if "scatter_perpendicular" in numbers and fit.ok:
             show = summary.estimates()[-1].precision
             if "scatter_corrected" in numbers:
                 line += f"; corrected for sample size {show(numbers['scatter_corrected'])}"
             line += f"; perpendicular {numbers['scatter_perpendicular']:.3g}"
         lines.append(line + ".")
+    if summary.goodness:
+        lines.append(summary.goodness)
     if "mswd" in numbers:
         lines.append(f"MSWD: {numbers['mswd']:.3g} on {fit.dof:g} degrees of freedom.")
-    if "noise" in numbers:
-        what = "Residual sd" if fit.data.yerr is None else "Root of the reduced chi-square"
-        lines.append(f"{what}: {numbers['noise']:.3g} on {fit.dof:.10g} degrees of freedom.")
+    if "noise" in numbers and not summary.goodness:
+        lines.append(f"Residual sd: {numbers['noise']:.3g} on {fit.dof:.10g} degrees of freedom.")
     if summary.peak and not fit.shape:
-        lines.append(f"Peak: {summary.peak.kind}; its errors are from the Hessian.")
+        lines.append(f"Peak: {summary.peak.kind}; its errors are to first order.")
     if local := summary.local_equation:
         terms = [
             signed(coefficient)

@@ -66,7 +66,8 @@ def json(
         "n": fit.n,
         "params": fit.params,
         "stderr": summary.stderr,
-        "stderr_method": "bootstrap" if boot else "hessian",
+        "stderr_method": summary.stderr_method,
+        "errors_scaled": fit._solved.shaped(fit._solved.fits["scaled"]),
         "level": level,
         "interval": {name: np.stack(ends, -1) for name, ends in summary.intervals.items()},
         "interval_method": {name: ends.method for name, ends in summary.intervals.items()},
@@ -85,7 +86,7 @@ def json(
         about = ("n", "method", "seed", "n_failed", "failures")
         record["bootstrap"] = {name: getattr(boot, name) for name in about}
         record["hessian_stderr"] = fit.stderr
-    record |= {"left_out": fit.left_out, "notes": result.notes, **(extra or {})}
+    record |= {"left_out": fit.left_out, "notes": summary.notes, **(extra or {})}
     return dumps(_strict(record), indent=2, allow_nan=False, default=str)
 
 

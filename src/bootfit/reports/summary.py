@@ -117,13 +117,14 @@ class Summary:
     def statistics(self) -> dict[str, Any]:
         """Numbers beyond the parameters, each with the batch's shape."""
         fit = self.fit
+        found = {"chi2": fit.chi2, "p_value": fit.p_value} if fit._solved.knows_noise else {}
         if isinstance(fit, PolynomialFit):
-            return {"noise": fit.noise}
+            return found | {"noise": fit.noise}
         if not isinstance(fit, LinearFit):
-            return {}
+            return found
         if fit.likelihood == "york":
-            return {"mswd": fit.mswd}
-        found = {"scatter_perpendicular": fit.scatter_perpendicular}
+            return found if self.model.robust else found | {"mswd": fit.mswd}
+        found["scatter_perpendicular"] = fit.scatter_perpendicular
         if "scatter" not in fit.fixed and self.level is not None:
             found["scatter_corrected"] = fit.scatter_corrected
         return found
@@ -182,7 +183,37 @@ class Summary:
         if boot := self.boot:
             seed = "" if boot.seed is None else f", seed {boot.seed}"
             return f"{boot.n:,} bootstrap replicates ({boot.method}{seed})"
-        return "York's covariance" if "mswd" in self.statistics else "the Hessian"
+        fits = self.fit._solved.fits
+        source = "York's covariance" if "mswd" in self.statistics else "the Hessian"
+        if self.stderr_method == "sandwich":
+            return "the HC3 sandwich"
+        if fits["by_sandwich"].any():
+            source += " or, where weights differ or errors are rejected, the HC3 sandwich"
+        if fits["scaled"].any():
+            which = f" in {fits['scaled'].sum():,} fits" if self.fit.shape else ""
+            factor = "" if which else f" = {np.sqrt(self.fit.chi2 / self.fit.dof):.3g}"
+            source += f", scaled by √(χ²/dof){factor}{which}"
+        return source
+
+    @property
+    def stderr_method(self) -> str:
+        return "bootstrap" if self.boot else fit_intervals.symmetric_method(self.fit._solved)
+
+    @property
+    def goodness(self) -> str:
+        """The test of a single fit's errors, or nothing if there is none."""
+        fit = self.fit
+        if "chi2" not in self.statistics or fit.shape or np.isnan(fit.chi2):
+            return ""
+        scores = " of the residuals' normal scores" * fit._solved.robust
+        p = f"= {fit.p_value:.2g}" if fit.p_value > 1e-99 else "< 1e-99"
+        return f"Chi-square{scores}: {fit.chi2:.6g} on {fit.dof:.10g} degrees of freedom, p {p}."
+
+    @property
+    def notes(self) -> list[str]:
+        """The result's own, and what any interval has to add."""
+        failures = [i.note for i in self.intervals.values() if i.note]
+        return [*self.result.notes, *dict.fromkeys(failures)]
 
     @property
     def interval_methods(self) -> str:

@@ -21,6 +21,8 @@ def latex(
     caption = f"{summary.title}; {summary.percent} intervals: {summary.interval_methods}"
     if summary.boot:
         caption += f"; {summary.error_source}"
+    elif summary.fit._solved.fits["scaled"].any():
+        caption += "; errors scaled to the residuals"
     if peak:
         caption += "; peak: " + ("" if result.shape else f"{peak.kind}, ") + "standard errors"
     if not result.shape and summary.kind in ("line", "plane"):
@@ -29,7 +31,8 @@ def latex(
         lines = [*_tabular(_rows(summary)), tex_text(caption + ".")]
     if local := summary.local_equation:
         lines.append(_polynomial(summary.response, local))
-    return "\n".join([*lines, *(f"% {printable(note)}" for note in result.notes)])
+    remarks = filter(None, [summary.goodness, *summary.notes])
+    return "\n".join([*lines, *(f"% {printable(remark)}" for remark in remarks)])
 
 
 def _number(digits: str) -> str:
@@ -57,8 +60,7 @@ def _quantity(estimate: Estimate) -> str:
     if not estimate.method or below == above:
         body = rf"{value} \pm {above if estimate.method else error}"
     else:
-        # A percentile interval need not hold the estimate, so either offset can change sign.
-        body = f"{value}^{{+{above}}}_{{-{below}}}".replace("+-", "-").replace("--", "+")
+        body = f"{value}^{{+{above}}}_{{-{below}}}"
     return f"({body}){power}" if power else body
 
 

@@ -12,11 +12,10 @@ from bootfit.core.status import Status
 from bootfit.engine.designs import Scheme
 from bootfit.engine.replicates import solve_replicates
 from bootfit.errors import FitWarning
-from bootfit.results import bootstrap_intervals, fit_intervals
-from bootfit.results.derived import Derived, OfParams, value_and_gradient
-from bootfit.results.intervals import Interval, check_method
+from bootfit.results import bands, bootstrap_intervals, fit_intervals
+from bootfit.results.derived import Derived, OfParams, at_each, rough_gradient
+from bootfit.results.intervals import Interval
 from bootfit.results.presentation import Presented, status_names
-from bootfit.runner.devices import double_precision
 from bootfit.runner.run import Run
 
 if TYPE_CHECKING:
@@ -38,7 +37,7 @@ class Bootstrap(Presented):
     samples
         Each parameter's replicates, of shape (…, ``n``).
     ok
-        Which replicates have an answer; statistics use only these.
+        Which replicates have an answer; ``stderr`` and ``cov`` use only these.
     """
 
     def __init__(self, fit: "Fit", scheme: Scheme, replicates: Mapping[str, np.ndarray]) -> None:
@@ -100,7 +99,7 @@ class Bootstrap(Presented):
 
     def _failure_notes(self) -> list[str]:
         return [
-            f"{count:,} of {self._ok.size:,} replicates failed and are left out: "
+            f"{count:,} of {self._ok.size:,} replicates failed: "
             f"{Status[name.upper()].message.partition(';')[0]}."
             for name, count in self.failures.items()
         ]
@@ -116,72 +115,83 @@ class Bootstrap(Presented):
 
     def __getitem__(self, key: Any) -> Self:
         """The bootstrap of one fit of a batch."""
-        member, codes = self.fit._member(key), self._solved.job.dataset.group_codes
+        return self._pick(self.fit._member(key))
+
+    def _pick(self, member: int) -> Self:
+        codes = self._solved.job.dataset.group_codes
         rows = slice(None) if codes is None else codes == member
         labels = {name: getattr(self._scheme, name) for name in ("strata", "clusters")}
         scheme = replace(self._scheme, **{k: v[rows] for k, v in labels.items() if v is not None})
         replicates = {name: a[:, member : member + 1] for name, a in self._replicates.items()}
-        return type(self)(self.fit[key], scheme, replicates)
+        return type(self)(self.fit._pick(member), scheme, replicates)
 
     def interval(self, level: float = 0.95, method: str | None = None) -> dict[str, Interval]:
         """A ``(low, high)`` pair for each parameter, with its ``.method``.
 
         The default is the ``"expanded"`` percentile interval and, for the scatter, the fit's
         restricted profile. The others are ``"percentile"``, ``"basic"`` and ``"bca"``.
+        A replicate that failed may have lain beyond either end, and the ends allow for that.
         """
         solved = self._solved
         gradients = np.broadcast_to(np.eye(len(self.names)), solved.fits["cov"].shape)
         ends = self._ends(self._samples, solved.fits["params"], gradients, level, method)
-        low, high = (solved.named(np.clip(end, *solved.bounds)) for end in ends)
-        found = {
-            name: Interval(
-                low[name], high[name], "fixed" if name in solved.fixed else method or "expanded"
-            )
-            for name in self.names
-        }
+        ends, failed = np.clip(ends, *solved.bounds), np.ravel(self.n_failed) * solved.ok
+        found = {}
+        for name, (low, high) in zip(self.names, np.moveaxis(ends, 2, 0), strict=True):
+            note = bootstrap_intervals.failure_note(failed, self.n, low, high)
+            about = ("fixed", "") if name in solved.fixed else (method or "expanded", note)
+            found[name] = Interval(solved.shaped(low), solved.shaped(high), *about)
         if method is None and solved.fits_scatter:
+            resampled = found["scatter"]
             found |= fit_intervals.profile_intervals(solved, level, ["scatter"])
             if self._scheme.clusters is not None:
                 # The profile takes the rows to be independent, so it can only widen this.
                 least, most = found["scatter"]
-                widest = np.fmin(least, low["scatter"]), np.fmax(most, high["scatter"])
-                found["scatter"] = Interval(*widest, "restricted profile or expanded, the wider")
+                widest = np.fmin(least, resampled.low), np.fmax(most, resampled.high)
+                note = found["scatter"].note or resampled.note
+                found["scatter"] = Interval(
+                    *widest, "restricted profile or expanded, the wider", note
+                )
         return found
 
     def derive(self, function: OfParams, level: float = 0.95, method: str | None = None) -> Derived:
         """``function(params)`` in every replicate, with its error and interval.
 
-        The function gets arrays. Only ``method="bca"`` needs it written with ``jax.numpy``.
+        The function sees one replicate at a time; written with ``jax.numpy`` it is far quicker.
+        A replicate in which it is NaN counts as failed.
         """
         solved = self._solved
-        with double_precision():
-            value = np.reshape(np.asarray(function(dict(self.params)), float), (-1, 1))
-            samples = np.asarray(function(dict(self.samples)), float).reshape(-1, 1, self.n)
-        samples = np.where(self._ok[:, None], samples, np.nan)
-        gradient = value_and_gradient(solved, function)[1][:, None] if method == "bca" else None
-        low, high = (
-            solved.shaped(e[:, 0]) for e in self._ends(samples, value, gradient, level, method)
-        )
+        value = at_each(solved, function, solved.fits["params"])[:, None]
+        samples = at_each(solved, function, self._replicates["params"]).T[:, None]
+        gradient = rough_gradient(solved, function)[:, None]
+        low, high = self._ends(samples, value, gradient, level, method)[..., 0]
+        failed = np.isnan(samples[:, 0]).sum(1) * solved.ok
+        note = bootstrap_intervals.failure_note(failed, self.n, low, high)
+        if not self.shape and failed[0] - self.n_failed > TOLERABLE_FAILURES * self.n:
+            warnings.warn(
+                f"the function is NaN in some replicates: {note}", FitWarning, stacklevel=2
+            )
         error = np.sqrt(_covariance(samples, np.isfinite(samples[:, 0]))[:, 0, 0])
         return Derived(
             solved.shaped(value[:, 0]),
             solved.shaped(error),
-            Interval(low, high, method or "expanded"),
+            Interval(solved.shaped(low), solved.shaped(high), method or "expanded", note),
             solved.shaped(samples[:, 0]),
         )
 
-    def _ends(
-        self,
-        samples: np.ndarray,
-        estimates: np.ndarray,
-        gradients: Any,
-        level: float,
-        method: str | None,
-    ) -> Any:
-        check_method(method, bootstrap_intervals.METHODS)
-        return bootstrap_intervals.ends(
-            self._solved, self._scheme, samples, estimates, gradients, level, method or "expanded"
-        )
+    def band(self, *x: Any, level: float = 0.95, method: str | None = None) -> Interval:
+        """``(low, high)`` around the fitted mean, point by point, from the replicates' curves.
+
+        ``x`` is as for ``fit.predict``, and ``method`` as for ``interval``.
+        """
+        points, level = self.fit._points_and_level(x, level)
+        if method in fit_intervals.METHODS:
+            return bands.from_fit(self._solved, points, level, "confidence", 0, method, None)
+        thetas = self._replicates["theta"]
+        return bands.from_replicates(self._solved, self._scheme, thetas, points, level, method)
+
+    def _ends(self, samples: np.ndarray, *others: Any) -> np.ndarray:
+        return bootstrap_intervals.ends(self._solved, self._scheme, samples, *others)
 
 
 def _covariance(samples: np.ndarray, ok: np.ndarray) -> np.ndarray:

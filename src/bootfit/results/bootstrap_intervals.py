@@ -1,17 +1,24 @@
-"""Percentile, expanded, basic and BCa intervals."""
+"""Expanded, percentile, basic and BCa intervals."""
 
-from dataclasses import replace
-from typing import Any
+from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from scipy import special
 
+from bootfit.engine import programs
 from bootfit.engine.designs import Scheme
-from bootfit.results.intervals import normal_quantile, student_quantile
+from bootfit.engine.units import Units, spare_units
+from bootfit.results.intervals import check_method, normal_quantile, student_quantile
 from bootfit.results.solved import Solved
 from bootfit.runner.run import Results
 
 METHODS = ("expanded", "percentile", "basic", "bca")
+#: Percentiles are read no farther out than this multiple of the normal quantile. Beyond it the
+#: replicates run out, so the interval is stretched about the estimate instead.
+FARTHEST_PERCENTILE = 1.15
+#: With more rows × parameters than this, the leverage in a pairs bootstrap is taken to be slight.
+MOST_FOR_LEVERAGE = 2**24
 
 
 def ends(
@@ -19,79 +26,163 @@ def ends(
     scheme: Scheme,
     samples: np.ndarray,
     estimates: np.ndarray,
-    gradients: Any,
+    gradients: np.ndarray,
     level: float,
-    method: str,
+    method: str | None,
 ) -> np.ndarray:
     """Shape (2, members, quantities), from samples of shape (members, quantities, replicates).
 
-    ``gradients`` are those of each quantity in the parameters; only BCa needs them.
+    ``gradients`` are those of each quantity in the parameters.
     """
-    z = np.array([-1, 1])[:, None, None] * np.full(estimates.shape, normal_quantile(level))
-    if method == "expanded":
-        z = np.sign(z) * _expanded_quantile(solved, scheme, level)[:, None]
-    if method == "bca":
-        count = np.maximum(np.isfinite(samples).sum(2), 1)
-        below = (
-            (samples < estimates[..., None]).sum(2) + (samples <= estimates[..., None]).sum(2)
-        ) / 2
-        bias = special.ndtri(np.clip(below, 0.5, count - 0.5) / count)
-        z = bias + (bias + z) / np.maximum(
-            1 - _acceleration(solved, scheme, gradients) * (bias + z), 1e-9
-        )
-    found = np.stack(
-        [_quantiles(samples[:, k], special.ndtr(z[:, :, k])) for k in range(z.shape[2])], 2
-    )
-    return 2 * estimates - found[::-1] if method == "basic" else found
-
-
-def _expanded_quantile(solved: Solved, scheme: Scheme, level: float) -> np.ndarray:
-    """t √(N / (N − P)): the spread of replicates is itself estimated, and is too small."""
-    dof, shrinkage = solved.fits["dof"], solved.shrinkage
-    if scheme.method == "parametric" and not (solved.fits_scatter or solved.estimates_noise):
-        return np.full(len(dof), normal_quantile(level))
-    if scheme.strata is not None or scheme.clusters is not None:
-        dataset = solved.job.dataset
-
-        def work(members: np.ndarray, _: int) -> Results:
-            design = scheme.design(dataset, members)
-            strata = (design.stratum_start == np.arange(design.stratum_start.shape[1])).sum(1)
-            return {"units": design.n_units, "strata": strata}
-
-        counts = {name: np.empty(len(dof)) for name in ("units", "strata")}
-        solved.job.for_each_chunk(counts, work)
-        units, strata = counts.values()
-        if scheme.method in ("pairs", "residual") or scheme.clusters is not None:
-            free = np.where(units > strata, units - strata, np.nan)
-            dof, shrinkage = np.minimum(dof, free), np.maximum(shrinkage, units / free)
-    # Redrawn residuals have been scaled up already; so has a noise estimated on N − P.
-    scaled_up = scheme.method != "pairs" and not (
-        scheme.method == "parametric" and solved.fits_scatter
-    )
-    return student_quantile(level, dof) * np.sqrt(shrinkage / solved.shrinkage**scaled_up)
-
-
-def _acceleration(solved: Solved, scheme: Scheme, gradients: np.ndarray) -> np.ndarray:
-    """From the skewness of the rows' influence, which needs no refit for each row."""
-    job = replace(solved.job, dataset=scheme.rows_of(solved.job.dataset))
 
     def work(members: np.ndarray, width: int) -> Results:
-        pulls = solved.unit_influence(job, scheme, members, width)[0]
-        pulls = pulls @ np.swapaxes(gradients[members], 1, 2)
-        spread = np.sqrt(np.sum(pulls**2, 1, keepdims=True))
-        return {"acceleration": np.sum((pulls / np.where(spread > 0, spread, 1)) ** 3, 1) / 6}
+        rule = Rule(solved, scheme, members, width, level, method)
+        contrasts = gradients[members] @ jacobian[members] if jacobian is not None else None
+        own = samples if len(members) == len(samples) else samples[members]
+        return {"ends": np.moveaxis(rule.ends(own, estimates[members], contrasts), 0, 1)}
 
-    acceleration = np.zeros(gradients.shape[:2])
-    # Symmetric noise has no skewness.
-    if scheme.method in ("pairs", "residual"):
-        job.for_each_chunk({"acceleration": acceleration}, work)
-    return acceleration
+    jacobian = solved.jacobian if solved.has_function or method == "bca" else None
+    found = np.empty((len(samples), 2, samples.shape[1]))
+    solved.job.for_each_chunk({"ends": found}, work)
+    return np.moveaxis(found, 1, 0)
 
 
-def _quantiles(samples: np.ndarray, shares: np.ndarray) -> np.ndarray:
-    """Linear quantiles of each row's finite samples, at ``shares`` of shape (2, rows)."""
-    ordered, last = np.sort(samples, 1), np.maximum(np.sum(~np.isnan(samples), 1) - 1, 0)
-    place = np.nan_to_num(shares) * last
-    rows, below = np.arange(len(samples)), place.astype(int)
-    low, high = ordered[rows, below], ordered[rows, np.minimum(below + 1, last)]
-    return np.where(np.isnan(shares), np.nan, low + (place - below) * (high - low))
+def failure_note(n_failed: np.ndarray, n: int, low: np.ndarray, high: np.ndarray) -> str:
+    """What an interval says of the replicates that have no value, given each member's count."""
+    if not np.any(n_failed):
+        return ""
+    open_end = np.any(np.isinf(low) | np.isinf(high))
+    effect = "too many to bound it" if open_end else "and the ends allow for them lying beyond"
+    return f"{np.sum(n_failed):,} of {n * np.size(n_failed):,} replicates failed, {effect}."
+
+
+@dataclass(frozen=True)
+class Rule:
+    """Turns the replicates of some members of one padded size into intervals."""
+
+    solved: Solved
+    scheme: Scheme
+    members: np.ndarray
+    width: int
+    level: float
+    method: str | None
+
+    def ends(
+        self, samples: np.ndarray, estimates: np.ndarray, contrasts: np.ndarray | None
+    ) -> np.ndarray:
+        """``contrasts`` are each quantity's gradient in θ, if the model is at hand."""
+        check_method(self.method, METHODS)
+        z = np.full(estimates.shape, normal_quantile(self.level))
+        if self.method in (None, "expanded"):
+            found = self._expanded(samples, estimates, contrasts, z)
+        else:
+            sides = np.array([-z, z])
+            if self.method == "bca":
+                sides = self._accelerated(samples, estimates, contrasts, sides)
+            found = self._percentiles(samples, sides)
+            found = 2 * estimates - found[::-1] if self.method == "basic" else found
+        # Replicates can all lie to one side of the estimate, as they do of a bound.
+        return np.array([np.minimum(found[0], estimates), np.maximum(found[1], estimates)])
+
+    def _expanded(
+        self,
+        samples: np.ndarray,
+        estimates: np.ndarray,
+        contrasts: np.ndarray | None,
+        z: np.ndarray,
+    ) -> np.ndarray:
+        reach = self._reach(contrasts) + 0 * z
+        if self.scheme.version == 1:
+            return self._percentiles(samples, np.array([-reach, reach]))
+        read_at = np.minimum(reach, FARTHEST_PERCENTILE * z)
+        found, stretch = self._percentiles(samples, np.array([-read_at, read_at])), reach / read_at
+        if self.scheme.method == "wild":
+            # A few random signs have shorter tails than the normal errors that they stand for.
+            inner = np.ma.masked_invalid(np.clip(samples, *found[..., None]))
+            with np.errstate(invalid="ignore", divide="ignore"):
+                wanted = 2 * reach * inner.std(2).filled(0) / (found[1] - found[0])
+            stretch = np.fmax(stretch, wanted)
+        return np.where(stretch > 1, estimates + stretch * (found - estimates), found)
+
+    def _reach(self, contrasts: np.ndarray | None) -> np.ndarray:
+        """Student's t, widened where the replicates' spread is known to fall short."""
+        solved, scheme, members = self.solved, self.scheme, self.members
+        dof, shrinkage = solved.fits["dof"][members, None], solved.shrinkage[members, None]
+        if scheme.method == "parametric":
+            estimated = solved.fits["scaled"] | solved.fits_scatter | solved.estimates_noise
+            dof = np.where(estimated[members, None], dof, np.inf)
+        if scheme.method != "pairs" and not (scheme.method == "parametric" and solved.fits_scatter):
+            shrinkage = np.ones_like(shrinkage)
+        if scheme.has_units and (
+            scheme.method in ("pairs", "residual") or scheme.clusters is not None
+        ):
+            design = scheme.design(solved.job.dataset, members)
+            spare = spare_units(design)[:, None]
+            dof = np.minimum(dof, spare)
+            if scheme.version == 1:
+                full, units = solved.shrinkage[members, None], design.n_units[:, None]
+                shrinkage = shrinkage * np.maximum(1, units / spare / full)
+        size = solved.job.dataset.sizes[members[0]] * solved.n_mean
+        affordable = scheme.method == "wild" or (
+            scheme.method == "pairs" and size <= MOST_FOR_LEVERAGE
+        )
+        if contrasts is not None and affordable and scheme.version > 1:
+            dof = self._units.dof(contrasts, dof[:, 0])
+        return student_quantile(self.level, dof) * np.sqrt(shrinkage)
+
+    def _accelerated(
+        self,
+        samples: np.ndarray,
+        estimates: np.ndarray,
+        contrasts: np.ndarray | None,
+        z: np.ndarray,
+    ) -> np.ndarray:
+        count = np.maximum(np.sum(~np.isnan(samples), 2), 1)
+        below = np.sum(samples < estimates[..., None], 2) + np.sum(
+            samples <= estimates[..., None], 2
+        )
+        bias = special.ndtri(np.clip(below / 2, 0.5, count - 0.5) / count)
+        acceleration = 0.0
+        # From the skewness of the units' influence, with no refits. Symmetric noise has none.
+        if self.scheme.method in ("pairs", "residual") and contrasts is not None:
+            pulls, repeats = self._influence
+            pulls = pulls @ np.swapaxes(contrasts, 1, 2)
+            spread = np.sqrt(np.sum(repeats * pulls**2, 1, keepdims=True))
+            acceleration = np.sum(repeats * (pulls / np.where(spread > 0, spread, 1)) ** 3, 1) / 6
+        return bias + (bias + z) / np.maximum(1 - acceleration * (bias + z), 1e-9)
+
+    def _percentiles(self, samples: np.ndarray, z: np.ndarray) -> np.ndarray:
+        """At the normal tails ``z``. A failure may lie beyond either end, so it counts for both."""
+        found = np.empty(z.shape)
+        for k in range(samples.shape[1]):
+            ordered = np.sort(samples[:, k], 1)
+            failed = np.isnan(ordered).sum(1)
+            last, unseen = ordered.shape[1] - 1 - failed, failed * (self.scheme.version > 1)
+            place = special.ndtr(z[..., k]) * (last + unseen) - np.array([unseen, 0 * unseen])
+            found[..., k] = _at_place(ordered, place, last)
+        return found
+
+    @cached_property
+    def _units(self) -> Units:
+        return self.solved.units(self.members, self.width, self.scheme)
+
+    @cached_property
+    def _influence(self) -> tuple[np.ndarray, np.ndarray]:
+        """What one repeat of each unit adds to θ, and how many repeats it has."""
+        solved, units = self.solved, self._units
+        pulls = solved.job.at(programs.influence, solved.fits["theta"], self.members, self.width)
+        if self.scheme.has_units or self.scheme.indices is not None:
+            return units.influence(pulls), np.ones((1, 1, 1))
+        repeats = units.counts[..., None] if solved.job.dataset.repeats is not None else 1.0
+        return pulls / np.where(repeats, repeats, 1), np.asarray(repeats)
+
+
+def _at_place(ordered: np.ndarray, place: np.ndarray, last: np.ndarray) -> np.ndarray:
+    """Linear interpolation along each row, and infinity beyond its entries 0 to ``last``."""
+    within = np.clip(np.nan_to_num(place), 0, np.maximum(last, 0))
+    rows, below = np.arange(len(ordered)), within.astype(int)
+    low, high = ordered[rows, below], ordered[rows, np.ceil(within).astype(int)]
+    with np.errstate(invalid="ignore"):
+        found = np.where(np.isinf(low), low, low + (within - below) * (high - low))
+    found[0, place[0] < 0], found[1, place[1] > last] = -np.inf, np.inf
+    return np.where(np.isnan(place), np.nan, found)

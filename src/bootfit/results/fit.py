@@ -13,10 +13,12 @@ from bootfit.core.status import Flag, Status
 from bootfit.engine.designs import Scheme
 from bootfit.engine.job import select
 from bootfit.errors import FitError, InputError
-from bootfit.results import fit_intervals, predictions
+from bootfit.results import bands, fit_intervals, goodness, predictions
 from bootfit.results.bootstrap import Bootstrap
+from bootfit.results.corrections import in_parameters
 from bootfit.results.derived import Derived, OfParams, value_and_gradient
 from bootfit.results.intervals import Interval
+from bootfit.results.notes import notes_on
 from bootfit.results.presentation import Presented, status_names
 from bootfit.results.solved import Solved
 from bootfit.runner.devices import Devices, Placement
@@ -38,7 +40,8 @@ class Fit(Presented):
     names
         The parameters, in the order of ``cov``.
     params, stderr
-        Estimates and Hessian errors by name.
+        Estimates and standard errors by name: from the Hessian, scaled if the data reject the
+        given errors, or from the sandwich with unequal ``weights``.
     cov
         Their covariance, of shape (…, P, P).
     deviance
@@ -46,7 +49,7 @@ class Fit(Presented):
     ok
         Whether there is an answer. Where there is none, the numbers are NaN.
     n, dof
-        The rows used, and their total weight less the mean's free parameters.
+        The rows used, and their total count less the mean's free parameters.
     left_out
         How many points were not used, by reason.
     groups
@@ -92,19 +95,7 @@ class Fit(Presented):
     @property
     def notes(self) -> list[str]:
         """In plain words, anything that a reader of these numbers should know."""
-        solved, notes = self._solved, []
-        codes, counts = np.unique(solved.fits["status"][~solved.ok], return_counts=True)
-        for code, count in zip(codes.tolist(), counts, strict=True):
-            notes.append(f"{count:,} of {len(solved.ok):,} fits failed: {Status(code).message}.")
-        for flag in Flag:
-            if count := solved.flagged(flag).sum():
-                notes.append(
-                    f"{count:,} of {len(solved.ok):,} fits: " * bool(self.shape) + flag.message
-                )
-        if self.left_out:
-            reasons = ", ".join(f"{count:,} {reason}" for reason, count in self.left_out.items())
-            notes.append(f"Points left out: {reasons}.")
-        return notes
+        return notes_on(self._solved)
 
     @property
     def model(self) -> Any:
@@ -127,7 +118,9 @@ class Fit(Presented):
 
     def __getitem__(self, key: Any) -> Self:
         """One fit of a batch: by its label with ``by=``, otherwise by its index."""
-        member = self._member(key)
+        return self._pick(self._member(key))
+
+    def _pick(self, member: int) -> Self:
         fits = select(dict(self._solved.fits), np.s_[member : member + 1])
         return type(self)(Solved(self._solved.job.member(member), fits))
 
@@ -140,13 +133,16 @@ class Fit(Presented):
 
     # Uncertainty
 
-    def interval(self, level: float = 0.95, method: str | None = None) -> dict[str, Interval]:
+    def interval(
+        self, level: float = 0.95, method: str | None = None, *, clusters: Any = None
+    ) -> dict[str, Interval]:
         """A ``(low, high)`` pair for each parameter, with its ``.method``.
 
         The default is the profile likelihood, corrected for small samples. ``"hessian"`` and
-        ``"sandwich"`` give symmetric intervals at almost no cost.
+        ``"sandwich"`` give symmetric intervals at almost no cost; the last takes ``clusters``.
+        An end that the data do not bound, or that could not be found, is infinite.
         """
-        return fit_intervals.intervals(self._solved, level, method)
+        return fit_intervals.intervals(self._solved, level, method, clusters)
 
     def profile(
         self, name: str, values: ArrayLike | None = None, level: float = 0.95
@@ -155,8 +151,14 @@ class Fit(Presented):
         return fit_intervals.profile(self._solved, name, values, level)
 
     def sandwich(self, clusters: Any = None) -> np.ndarray:
-        """The covariance from the rows' own gradients, which does not trust the model's errors."""
-        return self._solved.shaped(fit_intervals.sandwich(self._solved, clusters))
+        """The covariance from the rows' own gradients, which does not trust the model's errors.
+
+        It is HC3, or CR2 with ``clusters``. Where few rows or clusters carry a parameter, its
+        interval needs more than 1.96 of these errors: ``interval(method="sandwich")`` has that.
+        """
+        solved = self._solved
+        scheme = fit_intervals.sandwich_scheme(solved, "sandwich", clusters)
+        return solved.shaped(in_parameters(solved, fit_intervals.sandwich(solved, scheme)))
 
     def derive(self, function: OfParams, level: float = 0.95) -> Derived:
         """``function(params)``, written with ``jax.numpy``, with its error to first order."""
@@ -164,7 +166,10 @@ class Fit(Presented):
         value, gradient = value_and_gradient(solved, function)
         variance = np.einsum("mi,mij,mj->m", gradient, solved.fits["cov"], gradient)
         error = np.sqrt(np.maximum(variance, 0))
-        reach = solved.standard_errors_at(level) * error
+        dof = solved.fits.get("sandwich_dof")
+        if dof is not None and solved.has_function:
+            dof = solved.unit_dof(gradient[:, None] @ solved.jacobian)
+        reach = solved.standard_errors_at(level, dof).max(1) * error
         ends = Interval(solved.shaped(value - reach), solved.shaped(value + reach), "delta")
         return Derived(solved.shaped(value), solved.shaped(error), ends)
 
@@ -215,58 +220,58 @@ class Fit(Presented):
         return self._solved.shaped(np.sqrt(self._predict(x)[1]))
 
     def band(
-        self, *x: Any, level: float = 0.95, kind: str = "confidence", yerr: ArrayLike = 0.0
+        self,
+        *x: Any,
+        level: float = 0.95,
+        kind: str = "confidence",
+        yerr: ArrayLike = 0.0,
+        method: str | None = None,
+        clusters: Any = None,
     ) -> Interval:
         """``(low, high)`` around ``predict``, point by point.
 
         A ``"confidence"`` band holds the true mean. A ``"prediction"`` band holds a new point,
-        with the fitted scatter or noise and any measurement error ``yerr``.
+        with the fitted scatter or noise and any measurement error ``yerr``. ``method="sandwich"``
+        and ``clusters`` are as for ``interval``.
         """
-        solved = self._solved
+        points, level = self._points_and_level(x, level)
+        return bands.from_fit(self._solved, points, level, kind, yerr, method, clusters)
+
+    def _points_and_level(self, x: tuple[Any, ...], level: float) -> tuple[list[np.ndarray], float]:
         if len(x) == len(self.labels) and np.ndim(x[-1]) == 0:
             # One more argument than there are variables is the level.
             x, level = x[:-1], x[-1]
-        if kind not in ("confidence", "prediction"):
-            raise InputError(f'kind must be "confidence" or "prediction"; got {kind!r}')
-        mean, variance = self._predict(x)
-        each = np.s_[:, *[None] * (mean.ndim - 1)]
-        reach = solved.standard_errors_at(level)[each]
-        if kind == "prediction":
-            variance = variance + self._new_point_variance(level)[each] + np.square(yerr)
-        low, high = (solved.shaped(mean + side * reach * np.sqrt(variance)) for side in (-1, 1))
-        return Interval(low, high, f"{kind} band")
+        return predictions.read_points(self._solved, x), level
 
     @cached_property
     def residuals(self) -> np.ndarray:
         """Observed minus fitted, in the shape of the input; NaN where a point was left out."""
         return predictions.residuals(self._solved)
 
+    # Goodness of fit
+
+    @property
+    def chi2(self) -> Any:
+        """Σ r²/V where the given errors are all the noise; NaN where the noise is fitted."""
+        return self._solved.shaped(_read_only(goodness.chi2(self._solved)))
+
+    @property
+    def p_value(self) -> Any:
+        """The chance of a ``chi2`` this large, if the model and the errors are right."""
+        return self._solved.shaped(goodness.p_value(self._solved))
+
     @property
     def aic(self) -> Any:
-        """Akaike's criterion, to compare fits of the same data and likelihood: lower is better."""
-        return self._criterion(lambda n: 2)
+        """Akaike's criterion, to compare any models of the same y: lower is better."""
+        return self._solved.shaped(goodness.criterion(self._solved, 2.0))
 
     @property
     def bic(self) -> Any:
         """The Bayesian criterion, which favours fewer parameters than ``aic`` does."""
-        return self._criterion(np.log)
-
-    def _criterion(self, penalty: Any) -> Any:
         solved = self._solved
-        n, deviance = solved.fits["dof"] + solved.n_mean, solved.fits["deviance"]
-        if solved.estimates_noise:
-            with np.errstate(divide="ignore"):
-                deviance = n * np.log(deviance / n)
-        count = len(self.names) - len(self.fixed) + solved.estimates_noise
-        return solved.shaped(deviance + count * penalty(n))
+        return solved.shaped(goodness.criterion(solved, np.log(solved.fits["dof"] + solved.n_mean)))
 
-    def _new_point_variance(self, level: float) -> np.ndarray:
-        solved = self._solved
-        if not solved.has_scatter:
-            return solved.fits["dispersion"] * solved.estimates_noise
-        return solved.fits["params"][:, -1] ** 2
-
-    def _predict(self, x: tuple[Any, ...]) -> tuple[np.ndarray, np.ndarray]:
+    def _predict(self, x: tuple[Any, ...]) -> np.ndarray:
         return predictions.predict(self._solved, predictions.read_points(self._solved, x))
 
     def _require_single(self, what: str) -> None:

@@ -5,9 +5,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bootfit import models
-from bootfit.core.status import Flag
+from bootfit.core import leverage
+from bootfit.core.status import Flag, Status
+from bootfit.engine import programs
 from bootfit.engine.designs import Scheme
 from bootfit.engine.profiles import Profiler
+from bootfit.errors import InputError
+from bootfit.results.corrections import in_parameters
 from bootfit.results.intervals import Interval, check_method, normal_quantile, student_quantile
 from bootfit.results.solved import Solved
 from bootfit.runner.run import Results
@@ -20,19 +24,23 @@ class Profile(NamedTuple):
 
     name: str
     values: np.ndarray
+    #: NaN where the other parameters reached no minimum.
     rise: np.ndarray
     #: The rise at the ends of the interval at the level that was asked for.
     threshold: Any
     method: str
 
 
-def intervals(solved: Solved, level: float, method: str | None) -> dict[str, Interval]:
-    check_method(method, METHODS)
+def intervals(
+    solved: Solved, level: float, method: str | None, clusters: Any = None
+) -> dict[str, Interval]:
+    scheme = sandwich_scheme(solved, method, clusters)
     if method == "sandwich":
-        errors = np.sqrt(np.diagonal(sandwich(solved, None), axis1=1, axis2=2))
-        reach = student_quantile(level, solved.fits["dof"])[:, None] * errors
+        cov = in_parameters(solved, sandwich(solved, scheme))
+        reach = student_quantile(level, solved.unit_dof(solved.jacobian, scheme))
+        reach *= np.sqrt(np.diagonal(cov, axis1=1, axis2=2))
     elif method == "hessian" or isinstance(solved.job.model, models.Polynomial):
-        reach, method = solved.standard_errors_at(level)[:, None] * solved.stderr, "hessian"
+        reach, method = solved.reach_at(level), symmetric_method(solved)
     else:
         free = [name for name in solved.job.names if name not in solved.fixed]
         profiled = profile_intervals(solved, level, free)
@@ -45,21 +53,52 @@ def intervals(solved: Solved, level: float, method: str | None) -> dict[str, Int
     return {n: Interval(low[n], high[n], "fixed" if n in solved.fixed else method) for n in low}
 
 
+def symmetric_method(solved: Solved) -> str:
+    """The source of the fit's own standard errors."""
+    chosen = solved.fits["by_sandwich"][solved.ok]
+    return "hessian" if not chosen.any() else "sandwich" if chosen.all() else "hessian or sandwich"
+
+
+def sandwich_scheme(solved: Solved, method: str | None, clusters: Any) -> Scheme:
+    check_method(method, METHODS)
+    if clusters is not None and method != "sandwich":
+        raise InputError('clusters need method="sandwich", or a bootstrap')
+    return Scheme.checked(solved.job.dataset, "pairs", 0, None, clusters, None)
+
+
 def profile_intervals(solved: Solved, level: float, names: list[str]) -> dict[str, Interval]:
-    rise, reach = solved.rise_at(level), solved.standard_errors_at(level)
-    params, stderr, bounds = solved.fits["params"], solved.stderr, np.array(solved.bounds)
     missing = [name for name in names if (name, level) not in solved.remembered]
-    scatter = solved.fits_scatter and "scatter" in missing
-    plain = np.array([solved.index(name) for name in missing[: len(missing) - scatter]], int)
+    if missing:
+        ends, lost = _profile_ends(solved, level, missing)
+        for name in missing:
+            solved.remembered[name, level] = (
+                ends[..., solved.index(name)],
+                lost[..., solved.index(name)],
+            )
+    found = {}
+    for name in names:
+        ends, lost = solved.remembered[name, level]
+        low, high = map(solved.shaped, ends.T.copy())
+        found[name] = Interval(low, high, _method(solved, name), _lost_note(solved, name, lost))
+    return found
+
+
+def _profile_ends(solved: Solved, level: float, names: list[str]) -> tuple[np.ndarray, np.ndarray]:
+    """The ends, of shape (members, 2, parameters), and where the solver lost the profile."""
+    rise, reach = solved.rise_at(level), solved.reach_at(level)
+    params, bounds = solved.fits["params"], np.array(solved.bounds)
+    scatter = solved.fits_scatter and "scatter" in names
+    plain = np.array([solved.index(name) for name in names[: len(names) - scatter]], int)
+    least = restricted_minimum(solved) if scatter else ()
 
     def work(members: np.ndarray, width: int) -> Results:
         ends = np.repeat(params[members, None], 2, 1)
+        lost = np.zeros(ends.shape, bool)
         profiler, sound = _profiler(solved, members, width)
         lane, side, index = (a.ravel() for a in np.meshgrid(sound, [0, 1], plain, indexing="ij"))
-        member = members[lane]
-        step = (2 * side - 1) * reach[member] * stderr[member, index]
-        ends[lane, side, index] = profiler.end(
-            lane, index, params[member, index], step, bounds[side, member, index], rise[member]
+        at = members[lane], index
+        ends[lane, side, index], lost[lane, side, index] = profiler.end(
+            lane, index, params[at], (2 * side - 1) * reach[at], bounds[side, *at], rise[at]
         )
         if scatter:
             lane, side = np.repeat(sound, 2), np.tile([0, 1], len(sound))
@@ -68,31 +107,44 @@ def profile_intervals(solved: Solved, level: float, names: list[str]) -> dict[st
             step = (2 * side - 1) * z * profiler.scatter_step(lane)
             index = np.full(len(lane), params.shape[1] - 1)
             bound = np.where(side, np.inf, 0)
-            ends[lane, side, -1] = profiler.end(lane, index, centre, step, bound, z**2, floor)
-            ends[params[members, -1] == 0, 0, -1] = 0
-        return {"ends": ends}
+            ends[lane, side, -1], lost[lane, side, -1] = profiler.end(
+                lane, index, centre, step, bound, z**2, floor
+            )
+            # This interval lies about the corrected scatter, and must hold the estimate too.
+            ends[:, 0, -1] = np.minimum(ends[:, 0, -1], params[members, -1])
+            ends[:, 1, -1] = np.maximum(ends[:, 1, -1], params[members, -1])
+        return {"ends": ends, "lost": lost}
 
-    if missing:
-        least = restricted_minimum(solved) if scatter else ()
-        ends = np.empty((len(params), 2, params.shape[1]))
-        solved.job.for_each_chunk({"ends": ends}, work, "intervals")
-        for name in missing:
-            solved.remembered[name, level] = ends[:, :, solved.index(name)]
-    found = {name: solved.remembered[name, level].T.copy() for name in names}
-    return {
-        name: Interval(solved.shaped(low), solved.shaped(high), _method(solved, name))
-        for name, (low, high) in found.items()
-    }
+    shape = (len(params), 2, params.shape[1])
+    ends, lost = np.empty(shape), np.empty(shape, bool)
+    solved.job.for_each_chunk({"ends": ends, "lost": lost}, work, "intervals")
+    return ends, lost
+
+
+def _lost_note(solved: Solved, name: str, lost: np.ndarray) -> str:
+    if not lost.any():
+        return ""
+    sides = " or ".join(
+        side for side, at in zip(("lower", "upper"), lost.T, strict=True) if at.any()
+    )
+    where = f" in {lost.any(1).sum():,} fits" * bool(solved.job.dataset.shape)
+    return (
+        f"The profile of {name} could not be followed to its {sides} end{where}: the solver "
+        "stalled or the model was not finite there. That end is left open."
+    )
 
 
 def restricted_minimum(solved: Solved) -> tuple[np.ndarray, np.ndarray]:
-    """The scatter that the restricted likelihood favours, and its deviance there."""
+    """The scatter that the restricted likelihood favours, and its deviance there.
+
+    Where it favours none, they are the estimate and NaN, and the ordinary likelihood serves.
+    """
 
     def work(members: np.ndarray, width: int) -> Results:
-        scatter, floor = solved.fits["params"][members, -1], np.zeros(len(members))
-        profiler, sound = _profiler(solved, members, width)
+        estimate, floor = solved.fits["params"][members, -1], np.zeros(len(members))
+        scatter, (profiler, sound) = estimate.copy(), _profiler(solved, members, width)
         scatter[sound], floor[sound] = profiler.restricted_minimum(sound)
-        return {"scatter": scatter, "floor": floor}
+        return {"scatter": np.where(np.isnan(floor), estimate, scatter), "floor": floor}
 
     if "restricted" not in solved.remembered:
         results = {name: np.empty(len(solved.ok)) for name in ("scatter", "floor")}
@@ -102,11 +154,10 @@ def restricted_minimum(solved: Solved) -> tuple[np.ndarray, np.ndarray]:
 
 
 def profile(solved: Solved, name: str, values: Any, level: float) -> Profile:
-    index, method = solved.index(name), _method(solved, name)
-    restricted = method == "restricted profile"
-    centre, error = solved.fits["params"][:, index, None], solved.stderr[:, index, None]
+    index = solved.index(name)
+    centre = solved.fits["params"][:, index, None]
     if values is None:
-        ends = intervals(solved, level, None)[name]
+        ends, error = intervals(solved, level, None)[name], solved.stderr[:, index, None]
         low, high = (np.reshape(end, (-1, 1)) - centre for end in ends)
         low, high = (
             np.where(np.isinf(low), -8 * error, low),
@@ -118,58 +169,60 @@ def profile(solved: Solved, name: str, values: Any, level: float) -> Profile:
     values = np.array(
         np.broadcast_to(np.asarray(values, float), (len(centre), np.shape(values)[-1]))
     )
+    threshold = solved.rise_at(level)[:, index]
+    if _is_scatter(solved, name):
+        threshold = np.full(len(centre), normal_quantile(level) ** 2)
+    parts = map(solved.shaped, (values, rise_of(solved, name, values), threshold))
+    return Profile(name, *parts, _method(solved, name))  # type: ignore[call-arg]
+
+
+def rise_of(solved: Solved, name: str, values: np.ndarray) -> np.ndarray:
+    """The profile at each member's row of ``values``."""
+    index, floor = solved.index(name), np.full(len(values), np.nan)
+    if _is_scatter(solved, name):
+        floor = restricted_minimum(solved)[1]
 
     def work(members: np.ndarray, width: int) -> Results:
         rise = np.full(values[members].shape, np.nan)
         profiler, sound = _profiler(solved, members, width)
-        rise[sound] = profiler.rise(
-            values[members[sound]], sound[:, None], np.array(index), restricted
-        )
+        own = members[sound]
+        rise[sound] = profiler.trace(values[own], sound, index, ~np.isnan(floor[own]))
         return {"rise": rise}
 
+    centre, error = (solved.fits[key][:, index, None] for key in ("params", "hessian_stderr"))
     with np.errstate(invalid="ignore", divide="ignore"):
         rise = ((values - centre) / error) ** 2
     if name not in solved.fixed and not isinstance(solved.job.model, models.Polynomial):
         solved.job.for_each_chunk({"rise": rise}, work)
-    threshold = solved.rise_at(level)
-    if restricted:
-        rise -= restricted_minimum(solved)[1][:, None]
-        threshold = np.full(len(rise), normal_quantile(level) ** 2)
-    values, rise, threshold = map(solved.shaped, (values, np.maximum(rise, 0), threshold))
-    return Profile(name, values, rise, threshold, method)
+    return np.maximum(rise - np.nan_to_num(floor)[:, None], 0)
 
 
-def sandwich(solved: Solved, clusters: Any) -> np.ndarray:
-    """H⁻¹ (Σ g gᵀ) H⁻¹ over rows or clusters, with the usual small-sample factor."""
-    job = solved.job
-    scheme = Scheme.checked(job.dataset, "pairs", 0, None, clusters, None)
+def sandwich(solved: Solved, scheme: Scheme) -> np.ndarray:
+    """The covariance of θ from the rows' own gradients: HC3, or CR2 for clusters."""
+    if scheme.clusters is None:
+        return solved.at_optima(leverage.sandwich)
 
     def work(members: np.ndarray, width: int) -> Results:
-        pulls, weights, units = solved.unit_influence(job, scheme, members, width)
-        # A row of weight w stands for w rows, each with 1/w of its pull.
-        cov = np.swapaxes(pulls / np.where(weights > 0, weights, 1)[..., None], 1, 2) @ pulls
-        factor = solved.shrinkage[members]
-        if clusters is not None:
-            n = solved.fits["dof"][members] + solved.n_mean
-            factor = factor * (n - 1) / n * units / np.where(units > 1, units - 1, np.nan)
-        return {"cov": cov * factor[:, None, None]}
+        pulls = solved.job.at(programs.influence, solved.fits["theta"], members, width)
+        return {"cov": solved.units(members, width, scheme).cluster_sandwich(pulls)}
 
-    cov = np.empty_like(solved.fits["cov"])
-    job.for_each_chunk({"cov": cov}, work)
-    # No row can move a parameter off its bound, so there the Hessian's error stands.
-    params, (low, high) = solved.fits["params"], solved.bounds
-    member, index = np.nonzero((params <= low) | (params >= high))
-    cov[member, index, index] = solved.fits["cov"][member, index, index]
+    cov = np.empty_like(solved.fits["theta_cov"])
+    solved.job.for_each_chunk({"cov": cov}, work)
     return cov
 
 
+def _is_scatter(solved: Solved, name: str) -> bool:
+    return solved.fits_scatter and name == "scatter"
+
+
 def _method(solved: Solved, name: str) -> str:
-    return "restricted profile" if solved.fits_scatter and name == "scatter" else "profile"
+    if not _is_scatter(solved, name):
+        return "profile"
+    return "profile" if np.isnan(restricted_minimum(solved)[1]).all() else "restricted profile"
 
 
 def _profiler(solved: Solved, members: np.ndarray, width: int) -> tuple[Profiler, np.ndarray]:
     """A profiler for the members, and the places of those that have a profile."""
-    sound = (solved.fits["status"][members] == 0) & (
-        solved.fits["flags"][members] & Flag.EXACT == 0
-    )
+    status, flags = solved.fits["status"][members], solved.fits["flags"][members]
+    sound = (status == Status.OK) & (flags & Flag.EXACT == 0)
     return Profiler(solved.job, solved.fits, members, width), np.flatnonzero(sound)

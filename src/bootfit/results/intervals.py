@@ -9,17 +9,21 @@ from bootfit.errors import InputError
 
 
 class Interval(tuple):
-    """A ``(low, high)`` pair with the name of the ``method`` that gave it."""
+    """A ``(low, high)`` pair with the name of the ``method`` that gave it.
+
+    ``note`` is empty, or says what kept an end from being found or made it wider.
+    """
 
     method: str
+    note: str
 
-    def __new__(cls, low: Any, high: Any, method: str) -> Self:
+    def __new__(cls, low: Any, high: Any, method: str, note: str = "") -> Self:
         interval = super().__new__(cls, (low, high))
-        interval.method = method
+        interval.method, interval.note = method, note
         return interval
 
     def __getnewargs__(self) -> tuple[Any, ...]:
-        return (*self, self.method)
+        return (*self, self.method, self.note)
 
     @property
     def low(self) -> Any:
@@ -30,7 +34,8 @@ class Interval(tuple):
         return self[1]
 
     def __repr__(self) -> str:
-        return f"Interval({self.low}, {self.high}, method={self.method!r})"
+        note = f", note={self.note!r}" if self.note else ""
+        return f"Interval({self.low}, {self.high}, method={self.method!r}{note})"
 
 
 def tail_probability(level: float) -> float:

@@ -3,13 +3,12 @@
 from typing import Any
 
 import numpy as np
-from scipy import special
 
+from bootfit.engine import programs
 from bootfit.errors import InputError
-from bootfit.models.densities import STUDENT_DOF, outlier_weight
+from bootfit.models.densities import outlier_weight
 from bootfit.results import fit_intervals, predictions
 from bootfit.results.fit import Fit
-from bootfit.results.intervals import normal_quantile, tail_probability
 
 
 class LinearFit(Fit):
@@ -36,14 +35,20 @@ class LinearFit(Fit):
     def mswd(self) -> Any:
         """York's mean square weighted deviation: χ² for each degree of freedom.
 
-        Whole-number weights count as repeated rows; with others, each row counts once.
+        Whole counts are repeated rows; with fractional ones, each row counts once.
         """
         if self.likelihood != "york":
             raise InputError(
                 'mswd belongs to likelihood="york"; the others fit the scatter instead'
             )
-        rows = self._solved.job.dataset.with_repeated_rows().census.counts
-        return self.deviance / self._solved.shaped(np.maximum(rows - self._solved.n_mean, 1))
+        solved, dataset = self._solved, self._solved.job.dataset
+        rows = dataset.census.counts if dataset.repeats is None else dataset.repeats
+        squares = (
+            solved.at_optima(programs.sum_of_squares) if solved.robust else solved.fits["deviance"]
+        )
+        return solved.shaped(
+            np.where(solved.ok, squares, np.nan) / np.maximum(rows - solved.n_mean, 1)
+        )
 
     @property
     def outlier_weights(self) -> np.ndarray:
@@ -54,10 +59,3 @@ class LinearFit(Fit):
         job = self._solved.job
         squared = predictions.squared_residuals(self._solved)
         return np.asarray(outlier_weight(squared * job.model.robust))  # type: ignore[arg-type]
-
-    def _new_point_variance(self, level: float) -> np.ndarray:
-        variance = super()._new_point_variance(level)
-        if self._solved.job.model.robust:
-            tail = special.stdtrit(STUDENT_DOF, tail_probability(level))
-            return variance * (tail / normal_quantile(level)) ** 2
-        return variance

@@ -1,8 +1,8 @@
 """The fitted mean and its variance at any points."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from math import prod
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -15,6 +15,23 @@ from bootfit.inputs.columns import Column, column_names, in_unit, read_column
 from bootfit.inputs.shapes import padded_size
 from bootfit.results.solved import Solved
 from bootfit.runner.run import Results
+
+
+class Piece(NamedTuple):
+    """The mean of some members at some points."""
+
+    #: Each variable, padded as the programs take it.
+    x: tuple[np.ndarray, ...]
+    #: Shape (members, points), and with a last axis for θ.
+    mean: np.ndarray
+    gradient: np.ndarray
+
+    def variance(self, theta_cov: np.ndarray) -> np.ndarray:
+        return np.maximum(np.sum(self.gradient @ theta_cov * self.gradient, 2), 0)
+
+
+#: Given some members and their width, the function that turns a piece into the wanted arrays.
+Summariser = Callable[[np.ndarray, int], Callable[[Piece], Any]]
 
 
 def variables(solved: Solved, x: Any) -> list[Any]:
@@ -63,9 +80,21 @@ def read_points(solved: Solved, given: tuple[Any, ...]) -> list[np.ndarray]:
         raise InputError(f"the variables' shapes differ: {[c.shape for c in converted]}") from None
 
 
-def predict(solved: Solved, x: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
-    """The mean and its variance, of shape (members, *points).
+def predict(solved: Solved, x: list[np.ndarray]) -> np.ndarray:
+    """The mean and its variance, of shape (2, members, *points)."""
 
+    def summariser(members: np.ndarray, _: int) -> Callable[[Piece], Any]:
+        return lambda piece: (piece.mean, piece.variance(solved.fits["theta_cov"][members]))
+
+    return over_points(solved, x, summariser, 2)
+
+
+def over_points(
+    solved: Solved, x: list[np.ndarray], summariser: Summariser, count: int, cost: int = 1
+) -> np.ndarray:
+    """The ``count`` arrays that ``summariser`` makes, each of shape (members, *points).
+
+    ``cost`` is how many numbers it works with for each point.
     In a batch of curves, leading axes of x broadcast against the batch, as in the fit.
     """
     dataset, points = solved.job.dataset, x[0].shape
@@ -82,18 +111,19 @@ def predict(solved: Solved, x: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray
     x = [np.broadcast_to(v, (len(dataset), prod(points))) for v in x]
 
     def work(members: np.ndarray, width: int) -> Results:
-        return _evaluate(solved, members, width, [v[members] for v in x])
+        own, summarise = [v[members] for v in x], summariser(members, width)
+        return {"found": _evaluate(solved, members, width, own, summarise, count, cost)}
 
-    results = {name: np.empty(x[0].shape) for name in ("mean", "variance")}
-    solved.job.for_each_chunk(results, work)
-    mean, variance = (values.reshape(len(dataset), *points) for values in results.values())
-    return mean, np.maximum(variance, 0)
+    found = np.empty((len(dataset), count, prod(points)))
+    solved.job.for_each_chunk({"found": found}, work)
+    return np.moveaxis(found, 1, 0).reshape(count, len(dataset), *points)
 
 
 def residuals(solved: Solved) -> np.ndarray:
     def at_rows(members: np.ndarray, width: int) -> np.ndarray:
         data = solved.job.dataset.take(members)
-        return data.y - _evaluate(solved, members, width, variables(solved, data.x))["mean"]
+        x = variables(solved, data.x)
+        return data.y - _evaluate(solved, members, width, x, lambda piece: [piece.mean], 1, 1)[:, 0]
 
     if solved.job.dataset.columns.y is None:
         raise InputError("a fit_likelihood result has no residuals")
@@ -102,9 +132,7 @@ def residuals(solved: Solved) -> np.ndarray:
 
 def squared_residuals(solved: Solved) -> np.ndarray:
     def at_rows(members: np.ndarray, width: int) -> np.ndarray:
-        theta = solved.fits["theta"][pad_lanes(members, width)]
-        lanes = (*solved.job.standardise(members, width), theta)
-        return solved.job.launch(programs.squared_residuals, lanes)
+        return solved.job.at(programs.squared_residuals, solved.fits["theta"], members, width)
 
     return _for_each_row(solved, at_rows)
 
@@ -121,21 +149,24 @@ def _for_each_row(solved: Solved, at_rows: Any) -> np.ndarray:
     return placed
 
 
-def _evaluate(solved: Solved, members: np.ndarray, width: int, x: list[np.ndarray]) -> Results:
-    job, padded, count = solved.job, pad_lanes(members, width), x[0].shape[1]
-    fitted = (
-        job.standardise(members, width)[0],
-        solved.fits["theta"][padded],
-        solved.fits["theta_cov"][padded],
-    )
-    size = min(padded_size(count), max(2**16 // width, 32))
-    mean, variance = np.empty((2, len(members), count))
-    for first in range(0, count, size):
-        piece = np.s_[:, first : first + size]
-        length = min(size, count - first)
-        at = tuple(
-            pad_lanes(np.pad(v[piece], ((0, 0), (0, size - length)), "edge"), width) for v in x
-        )
+def _evaluate(
+    solved: Solved,
+    members: np.ndarray,
+    width: int,
+    x: list[np.ndarray],
+    summarise: Callable[[Piece], Any],
+    count: int,
+    cost: int,
+) -> np.ndarray:
+    job, n_points = solved.job, x[0].shape[1]
+    fitted = job.standardise(members, width)[0], solved.fits["theta"][pad_lanes(members, width)]
+    size = min(padded_size(n_points), max(2**16 // width, 32), max(2**23 // (width * cost), 1))
+    found = np.empty((len(members), count, n_points))
+    for first in range(0, n_points, size):
+        part, length = slice(first, first + size), min(size, n_points - first)
+        padding = ((0, 0), (0, size - length))
+        at = tuple(pad_lanes(np.pad(v[:, part], padding, "edge"), width) for v in x)
         values = job.launch(programs.predict, (*fitted, at))
-        mean[piece], variance[piece] = (value[: len(members), :length] for value in values)
-    return {"mean": mean, "variance": variance}
+        piece = Piece(at, *(value[: len(members), :length] for value in values))
+        found[..., part] = np.stack(summarise(piece), 1)
+    return found

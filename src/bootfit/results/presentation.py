@@ -1,15 +1,48 @@
 """The ways to show or store a result. Their code sits above the results, and loads on use."""
 
+from collections.abc import Iterator
+from math import prod
 from os import PathLike
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
 from bootfit.core.status import Flag, Status
 
+_CHIEF_FLAGS = np.array(
+    [next((str(f.name).lower() for f in Flag if f & bits), "ok") for bits in range(256)], object
+)
+
 
 class Presented:
     """What fits and bootstraps share."""
+
+    shape: tuple[int, ...]
+
+    def _pick(self, member: int) -> Self:
+        raise NotImplementedError
+
+    def __len__(self) -> int:
+        if not self.shape:
+            raise TypeError("a single fit has no length; its number of rows is fit.n")
+        return prod(self.shape)
+
+    def __iter__(self) -> Iterator[Self]:
+        """The members of a batch, in the order of ``groups`` or of its flattened axes."""
+        return map(self._pick, range(len(self)))
+
+    def __bool__(self) -> bool:
+        return True
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        from bootfit.results.storage import pickled
+
+        return pickled(self)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        from bootfit.results.storage import copied
+
+        return copied(self)
 
     def summary(self, level: float = 0.95, method: str | None = None) -> str:
         """A short table, rounded to the errors."""
@@ -51,7 +84,5 @@ class Presented:
 
 def status_names(status: np.ndarray, flags: Any = 0) -> np.ndarray:
     """The name of each failure or, for a sound solve, of its chief flag."""
-    flags = np.asarray(flags, np.int16)
-    chief = np.frexp(flags & -flags)[1]
-    names = ["ok", *(str(f.name).lower() for f in Flag), *(s.name.lower() for s in Status)]
-    return np.array(names, object)[np.where(status == Status.OK, chief, status + len(Flag) + 1)]
+    failures = np.array([s.name.lower() for s in Status], object)
+    return np.where(status == Status.OK, _CHIEF_FLAGS[flags], failures[status])

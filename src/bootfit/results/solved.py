@@ -1,6 +1,6 @@
 """A solved job as flat arrays over its members, and the small-sample facts that follow."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -11,7 +11,8 @@ from bootfit import models
 from bootfit.core.status import Flag, Status
 from bootfit.engine import programs
 from bootfit.engine.designs import Scheme
-from bootfit.engine.job import Job, pad_lanes
+from bootfit.engine.job import Job
+from bootfit.engine.units import Units
 from bootfit.errors import InputError
 from bootfit.results.intervals import normal_quantile, student_quantile
 
@@ -84,6 +85,28 @@ class Solved:
         return no_errors and columns.y is not None and not self.has_scatter
 
     @property
+    def knows_noise(self) -> bool:
+        """Whether the given errors, and any fixed scatter, are all the noise there is."""
+        has_mean = self.job.dataset.columns.y is not None
+        return has_mean and not (self.estimates_noise or self.fits_scatter)
+
+    @property
+    def robust(self) -> bool:
+        return getattr(self.job.model, "robust", False)
+
+    @property
+    def least_squares(self) -> bool:
+        """Whether the deviance is χ², or a sum of squared residuals."""
+        if getattr(self.job.model, "likelihood", "") == "york":
+            return not self.robust
+        return self.job.dataset.columns.y is not None and not self.has_scatter
+
+    @property
+    def has_function(self) -> bool:
+        """False for a user's model that was loaded without its code."""
+        return not hasattr(self.job.model, "function") or self.job.functions.double is not None
+
+    @property
     def n_mean(self) -> int:
         """How many free parameters the mean has."""
         return len(self.job.names) - len(self.fixed) - self.fits_scatter
@@ -94,42 +117,56 @@ class Solved:
         dof = np.where(self.fits["dof"] > 0, self.fits["dof"], np.nan)
         return (dof + self.n_mean) / dof
 
-    def standard_errors_at(self, level: float) -> np.ndarray:
-        """The half-width of an interval in standard errors, exact for ordinary least squares."""
-        if not (self.fits_scatter or self.estimates_noise):
-            return np.full(len(self.ok), normal_quantile(level))
-        t = student_quantile(level, self.fits["dof"])
-        return t * np.sqrt(self.shrinkage) if self.fits_scatter else t
+    def at_optima(self, function: Callable[..., Any]) -> Any:
+        """One of ``programs``' functions of a fit, for every member."""
+        if function not in self.remembered:
+            self.remembered[function] = self.job.at_all(function, self.fits["theta"])
+        return self.remembered[function]
+
+    @property
+    def jacobian(self) -> np.ndarray:
+        """The derivatives of the parameters in θ."""
+        return self.at_optima(programs.jacobian)
+
+    def units(self, members: np.ndarray, width: int, scheme: Scheme = Scheme()) -> Units:  # noqa: B008
+        return Units.of(self.job, scheme, self.fits["theta"], members, width)
+
+    def unit_dof(self, contrasts: np.ndarray, scheme: Scheme = Scheme()) -> np.ndarray:  # noqa: B008
+        """Degrees of freedom for the sandwich errors of each member's linear functions of θ."""
+        dof = np.empty(contrasts.shape[:2])
+
+        def work(members: np.ndarray, width: int) -> dict[str, np.ndarray]:
+            units = self.units(members, width, scheme)
+            return {"dof": units.dof(contrasts[members], self.fits["dof"][members])}
+
+        self.job.for_each_chunk({"dof": dof}, work)
+        return dof
+
+    def standard_errors_at(self, level: float, sandwich_dof: np.ndarray | None = None) -> Any:
+        """The half-width of an interval in standard errors, exact for ordinary least squares.
+
+        It has shape (members, 1), or that of ``sandwich_dof``, which serves the sandwich errors.
+        """
+        fits, reach = self.fits, np.full(len(self.ok), normal_quantile(level))
+        estimated = fits["scaled"] | self.fits_scatter | self.estimates_noise
+        reach[estimated] = student_quantile(level, fits["dof"][estimated])
+        if self.fits_scatter:
+            reach *= np.sqrt(self.shrinkage / fits["inflation"])
+        if sandwich_dof is None:
+            return reach[:, None]
+        by_sandwich = student_quantile(level, sandwich_dof)
+        return np.where(fits["by_sandwich"][:, None], by_sandwich, reach[:, None])
+
+    def reach_at(self, level: float) -> np.ndarray:
+        """The half-width of each parameter's symmetric interval."""
+        return self.standard_errors_at(level, self.fits.get("sandwich_dof")) * self.stderr
 
     def rise_at(self, level: float) -> np.ndarray:
-        """The rise of the profile at the ends of an interval, exact for ordinary least squares."""
-        squared = self.standard_errors_at(level) ** 2
+        """The rise of each profile at its interval's ends, exact for ordinary least squares."""
+        hessian = self.fits["hessian_stderr"]
+        plain = self.standard_errors_at(level) + 0 * hessian
+        squared = np.divide(self.reach_at(level), hessian, out=plain, where=hessian > 0) ** 2
         if not self.fits_scatter:
             return squared
-        n = self.fits["dof"] + self.n_mean
+        n = (self.fits["dof"] + self.n_mean)[:, None]
         return n * np.log1p(squared / n)
-
-    def unit_influence(
-        self, job: Job, scheme: Scheme, members: np.ndarray, width: int
-    ) -> tuple[Any, ...]:
-        """What each row or cluster adds to each parameter, centred within its stratum.
-
-        Returns shape (members, padded size, parameters) and the weights of the rows.
-        """
-        problem, sample = job.standardise(members, width)
-        theta = self.fits["theta"][pad_lanes(members, width)]
-        pulls = job.launch(programs.influence, (problem, sample, theta))[: len(members)]
-        weights = np.asarray(sample.weights)[: len(members)]
-        pulls = pulls * weights[..., None]
-        design = scheme.design(job.dataset, members)
-        if design.unit_of_row is None:
-            return pulls, weights, design.n_units
-        lane = np.arange(len(members))[:, None]
-        by_unit, by_stratum = np.zeros((2, *pulls.shape))
-        np.add.at(by_unit, (lane, design.unit_of_row), pulls)
-        np.add.at(by_stratum, (lane, design.stratum_start), by_unit)
-        means = (
-            by_stratum[lane, design.stratum_start] / np.maximum(design.stratum_size, 1)[..., None]
-        )
-        present = (design.stratum_size > 0).astype(float)
-        return (by_unit - means) * present[..., None], present, design.n_units

@@ -5,8 +5,8 @@ from typing import Any
 
 import jax
 
-# Sums must be free to reorder, or they are not vectorised. NaN, infinity, division and the
-# elementary functions keep their IEEE meaning.
+# Sums must be free to reorder, or they are not vectorised. The leave covers a whole program,
+# so a user's arithmetic is fenced off (models/evaluation.py), or the program goes without it.
 REORDER_SUMS = {
     "xla_cpu_enable_fast_math": True,
     "xla_cpu_fast_math_honor_nans": True,
@@ -18,18 +18,18 @@ REORDER_SUMS = {
 NO_LIBRARY_FUSIONS = {"xla_cpu_experimental_ynn_fusion_type": ""}
 # Hoisting a term of each row out of the solver's loop trades a subtraction for a new array.
 NO_HOISTING = {"xla_disable_hlo_passes": "while-loop-invariant-code-motion"}
-# The older code generator compiles faster and runs a little slower.
+# The older code generator compiles faster and runs a little slower. It vectorises sums unasked.
 QUICK_COMPILATION = {"xla_cpu_use_fusion_emitters": False}
 
 
 @cache
-def cpu_options(one_lane: bool) -> dict[str, Any]:
+def cpu_options(one_lane: bool, strict: bool) -> dict[str, Any]:
     """The options that this version of JAX knows. They change only the speed."""
     groups: list[dict[str, Any]] = [
-        REORDER_SUMS,
+        *[REORDER_SUMS] * (not strict),
         NO_LIBRARY_FUSIONS,
         NO_HOISTING,
-        *[QUICK_COMPILATION] * one_lane,
+        *[QUICK_COMPILATION] * (one_lane or strict),
     ]
     return {
         name: value for group in groups if _known(*group.items()) for name, value in group.items()

@@ -45,6 +45,8 @@ class Placement:
 
     devices: tuple[Any, ...]
     across_hosts: bool = False
+    #: Whether the compiler must keep every operation in the order written.
+    strict: bool = False
 
     @classmethod
     def choose(cls, devices: Devices = None) -> "Placement":
@@ -98,7 +100,9 @@ class Placement:
         shapes = tuple(np.shape(leaf) for leaf in leaves)
         devices = self.for_lanes(shapes[0][0]).devices
         with _PROGRAMS_LOCK:
-            program = _program(function, devices, tuple(static.items()), shapes, structure)
+            program = _program(
+                function, devices, self.strict, (*static.items(),), shapes, structure
+            )
         # A second thread waits for the first one's compilation instead of repeating it.
         with program.lock:
             if not program.compiled:
@@ -116,7 +120,12 @@ class _Program:
 
 @lru_cache(MOST_PROGRAMS)
 def _program(
-    function: Callable[..., Any], devices: tuple[Any, ...], static: Any, shapes: Any, structure: Any
+    function: Callable[..., Any],
+    devices: tuple[Any, ...],
+    strict: bool,
+    static: Any,
+    shapes: Any,
+    structure: Any,
 ) -> _Program:
     """A ``jit`` of its own for each shape and structure, so that an unused one can be freed."""
     body: Any = partial(function, **dict(static))
@@ -127,7 +136,7 @@ def _program(
         body = jax.shard_map(
             body, mesh=shared.mesh, in_specs=specs, out_specs=divided.spec, check_vma=False
         )
-    options = cpu_options(one_lane=shapes[0][0] == 1) if devices[0].platform == "cpu" else {}
+    options = cpu_options(shapes[0][0] == 1, strict) if devices[0].platform == "cpu" else {}
     return _Program(
         jax.jit(
             body, in_shardings=(shared, divided), out_shardings=divided, compiler_options=options

@@ -1,0 +1,107 @@
+"""How hard each row pulls on the fit, and the errors that follow without trusting the model.
+
+A fit bends towards a row by the share h, its leverage, so the row's residual understates its
+noise. Everything here makes up for that.
+"""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from bootfit.core.data import Sample
+from bootfit.core.linalg import invert_free
+from bootfit.core.problem import Problem
+from bootfit.core.sums import expand_densely
+from bootfit.core.uncertainty import design_row, on_bound
+
+#: Above this leverage a row alone sets a parameter, and its residual says nothing of its noise.
+MOST_LEVERAGE = 1 - 1e-4
+
+
+class Hat(NamedTuple):
+    """The fit, linearised in the K coordinates of its mean (all of them, for a likelihood)."""
+
+    #: Shape (N, K): Σ weight × q qᵀ over these rows q is the identity.
+    basis: Any
+    #: Shape (K, K): takes a gradient in the coordinates to that basis.
+    whitening: Any
+    #: Each row's leverage; for a repeated row, that of one repeat.
+    leverage: Any
+    #: Each row's residual in its standard deviations; 1 for a likelihood.
+    residuals: Any
+    #: Their mean square, for each degree of freedom.
+    variance: Any
+
+
+def hat(problem: Problem, theta: Array, sample: Sample, counts: Array) -> Hat:
+    weights = sample.weights
+    free = (problem.free & ~on_bound(problem, theta))[: problem.n_mean or None]
+    if problem.n_mean:
+        design = jax.vmap(lambda row: design_row(problem, theta, row))(sample.rows)
+        noise, variances = jax.vmap(lambda row: problem.noise(theta, row))(sample.rows)
+        residuals = noise / jnp.sqrt(variances)
+        variance = weights @ residuals**2 / (weights.sum() - free.sum())
+    else:
+        design, residuals = _likelihood_design(problem, theta, sample), jnp.ones_like(weights)
+        variance = residuals[0]
+    design = jnp.where(free, design, 0)
+    gram = (weights[:, None] * design).T @ design
+    padding = jnp.where(jnp.diag(gram) > 0, 64 * jnp.finfo(gram.dtype).eps * jnp.diag(gram), 1)
+    factor = jnp.linalg.cholesky(gram + jnp.diag(padding))
+    whitening = jax.scipy.linalg.solve_triangular(factor, jnp.diag(free + 0 * padding), lower=True)
+    basis = design @ whitening.T
+    leverage = _per_repeat(weights, counts) * jnp.sum(basis**2, 1)
+    return Hat(basis, whitening, leverage, residuals, variance)
+
+
+def influence(problem: Problem, theta: Array, sample: Sample) -> Array:
+    """The derivative of θ with respect to each row's weight, of shape (N, P)."""
+    curvature = expand_densely(problem, theta, sample, gauss_newton=problem.quadratic).curvature
+    inverse, _ = invert_free(curvature, problem.free & ~on_bound(problem, theta))
+    return -jax.vmap(jax.grad(problem.deviance), (None, 0))(theta, sample.rows) @ inverse
+
+
+def sandwich(problem: Problem, theta: Array, sample: Sample, counts: Array) -> Array:
+    """The HC3 covariance of θ: the sum of the squared changes from leaving out each row."""
+    fit, each = hat(problem, theta, sample, counts), _per_repeat(sample.weights, counts)
+    alone = fit.leverage > MOST_LEVERAGE
+    changes = influence(problem, theta, sample) / jnp.where(alone, 1, 1 - fit.leverage)[:, None]
+    # A row with no usable residual is given the variance of the rest.
+    unseen = jnp.where(alone, sample.weights * fit.variance, 0)
+    pulls, size = fit.basis @ fit.whitening, len(fit.whitening)
+    seen = ((sample.weights * each)[:, None] * changes).T @ changes
+    return seen.at[:size, :size].add((unseen[:, None] * pulls).T @ pulls)
+
+
+def restored_residuals(fit: Hat, weights: Any, method: str) -> Any:
+    """The residuals for a wild or residual bootstrap, at their full size; in NumPy or JAX."""
+    xp = fit.residuals.__array_namespace__()
+    typical = xp.sqrt(fit.variance)[..., None]
+    alone = fit.leverage > MOST_LEVERAGE
+    # Signs get the HC3 factor, as in the sandwich; a pool needs only the right variance.
+    shrunk_by = xp.where(alone, 1, 1 - fit.leverage) ** (1 if method == "wild" else 0.5)
+    restored = xp.where(alone, typical, fit.residuals / shrunk_by)
+    if method == "wild":
+        return restored
+    total = xp.maximum(weights.sum(-1, keepdims=True), xp.finfo(weights.dtype).tiny)
+    return restored - (weights * restored).sum(-1, keepdims=True) / total
+
+
+def _per_repeat(weights: Array, counts: Array) -> Array:
+    return weights / jnp.where(counts > 0, counts, 1)
+
+
+def _likelihood_design(problem: Problem, theta: Array, sample: Sample) -> Array:
+    """For each row, the d whose 2 d dᵀ matches its curvature along its own influence.
+
+    That is exact wherever a row sees the parameters through one number, as in a regression.
+    """
+
+    def of_row(row: Any, pull: Array) -> Array:
+        bent = jax.jvp(lambda at: jax.grad(problem.deviance)(at, row), (theta,), (pull,))[1]
+        bend = bent @ pull
+        return jnp.where(bend > 0, bent / jnp.sqrt(2 * jnp.where(bend > 0, bend, 1)), 0)
+
+    return jax.vmap(of_row)(sample.rows, influence(problem, theta, sample))
