@@ -22,7 +22,7 @@ TEXTBOOK = ("percentile", "basic", "bca")
 
 class Setting(NamedTuple):
     fit: bootfit.Fit
-    #: Methods whose assumptions the setting breaks on purpose, or that refuse it.
+    #: Methods left out: the setting breaks their assumptions on purpose, or they refuse it.
     unsuited: tuple = ()
     units: dict = {}  # noqa: RUF012
     scatter: float | None = None
@@ -58,7 +58,7 @@ def isochron(rng, sets, robust=False):
     x, (dx, dy) = even(sets, 20), rng.uniform(0.05, 0.15, (2, sets, 20))
     observed = rng.normal(x, dx), rng.normal(1 + x, dy)
     fit = bootfit.fit_line(*observed, dx / 16, dy / 16, likelihood="york", robust=robust)
-    return Setting(fit, ("parametric",) * robust)
+    return Setting(fit, BOOTSTRAPS * robust)
 
 
 def curve(rng, sets):

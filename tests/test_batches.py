@@ -134,7 +134,7 @@ def test_columns_named_later_are_those_of_the_fit(container):
     if container is dict:
         table["c"][:] = np.arange(40) % 10
     else:
-        table.sort_values("x", inplace=True)
+        table.iloc[:] = table.sort_values("x").to_numpy()
     assert fit.sandwich("c") == approx(fit.sandwich(clusters))
     by_name, by_value = (fits["b"].bootstrap(20, clusters=c) for c in ("c", clusters[20:]))
     assert by_name.stderr == by_value.stderr

@@ -79,6 +79,16 @@ def test_only_the_ratio_of_the_errors_matters_when_they_are_always_scaled(kind, 
     assert other.aic == approx(one.aic)
 
 
+@pytest.mark.parametrize("kind", LINES)
+def test_errors_scaled_far_down(kind):
+    tiny, exact = (LINES[kind](y, 1.0, scale_errors=True) for y in (1e-9 * NOISY, 2 * T))
+    wanted = stats.linregress(T, 1e-9 * NOISY)
+    ends = stats.t.interval(0.95, 28, wanted.slope, wanted.stderr)
+    assert tiny.interval()[tiny.names[1]] == approx(ends, rel=1e-5, abs=0)
+    assert tiny.chi2 == approx(np.sum(tiny.residuals**2), abs=0)
+    assert (exact.status, exact.interval()[exact.names[1]]) == ("exact", approx((2, 2)))
+
+
 def test_each_fit_of_a_batch_is_judged_alone():
     fit = fit_polynomial(X, [Y, Y], 1, [[0.5], [0.1]])
     assert fit.status.tolist() == ["ok", "overdispersed"]
@@ -117,6 +127,15 @@ def test_robust_york_says_what_it_did():
     for text in (str(fit), fit.latex()):
         assert ("York's" in text, "MSWD" in text) == (False, False)
     assert fit.aic == approx(4 - 2 * stats.t.logpdf(fit.residuals, 4, scale=DY).sum())
+
+
+def test_a_robust_fit_is_made_again_with_errors_that_fit():
+    y = np.random.default_rng(5).normal(T, DY, (600, 30))
+    fit = fit_line(T, y, yerr=DY / 16, likelihood="york", robust=True)
+    low, high = fit.interval(method="hessian")["slope"]
+    assert fit.flags["overdispersed"].all()
+    assert 0.92 < np.mean((low < 1) & (high > 1)) < 0.98
+    assert fit[3].mswd == approx(np.sum((16 * fit[3].residuals / DY) ** 2) / 28)
 
 
 def test_one_line_has_one_aic_by_every_route():

@@ -66,6 +66,12 @@ def test_prediction_bands_allow_for_the_doubt_in_the_scatter(scatter):
     assert 0.92 < np.mean(high - low) < 0.98
 
 
+def test_a_prediction_band_beside_an_error_free_point():
+    x, y, *_ = simulate(30, 0, scatter=0)
+    fit = fit_line(x, y, yerr=2.0 * (np.arange(30) != 3))
+    assert 3.9 < fit.band(0, kind="prediction", yerr=2).high - fit.predict(0) < 5
+
+
 def test_errors_of_a_function(ordinary):
     fit = ordinary[0]
     derived = fit.derive(lambda p: p["intercept"] + 7 * p["slope"])

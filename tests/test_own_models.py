@@ -48,6 +48,7 @@ def test_bounds_fixed_values_and_order():
     shape = np.exp(-T / 1.2)
     assert values(bounded.params) == approx([shape @ DECAY / (shape @ shape), 1.2])
     assert (bounded.status, bounded.interval()["tau"].high) == ("at_bound", 1.2)
+    assert bounded.bootstrap(200).interval()["tau"] == bounded.interval()["tau"]
     held = fit_curve(decay, T, DECAY, {"tau": 1}, fixed={"amp": bounded.params["amp"]})
     assert (held.names, held.stderr["amp"], held.dof) == (("tau", "amp"), 0, 29)
 

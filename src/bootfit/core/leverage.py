@@ -14,7 +14,7 @@ from bootfit.core.data import Sample
 from bootfit.core.linalg import invert_free
 from bootfit.core.problem import Problem
 from bootfit.core.sums import expand_densely
-from bootfit.core.uncertainty import design_row, on_bound
+from bootfit.core.uncertainty import design_row, estimated, on_bound
 
 #: Above this leverage a row alone sets a parameter, and its residual says nothing of its noise.
 MOST_LEVERAGE = 1 - 1e-4
@@ -37,7 +37,7 @@ class Hat(NamedTuple):
 
 def hat(problem: Problem, theta: Array, sample: Sample, counts: Array) -> Hat:
     weights = sample.weights
-    free = (problem.free & ~on_bound(problem, theta))[: problem.n_mean or None]
+    free = estimated(problem, theta)[: problem.n_mean or None]
     if problem.n_mean:
         design = jax.vmap(lambda row: design_row(problem, theta, row))(sample.rows)
         noise, variances = jax.vmap(lambda row: problem.noise(theta, row))(sample.rows)
@@ -59,7 +59,11 @@ def hat(problem: Problem, theta: Array, sample: Sample, counts: Array) -> Hat:
 def influence(problem: Problem, theta: Array, sample: Sample) -> Array:
     """The derivative of θ with respect to each row's weight, of shape (N, P)."""
     curvature = expand_densely(problem, theta, sample, gauss_newton=problem.quadratic).curvature
-    inverse, _ = invert_free(curvature, problem.free & ~on_bound(problem, theta))
+    if problem.gauss_newton_search and not problem.quadratic:
+        # On a bound this is no minimum, and the Hessian may not be positive definite.
+        outer = expand_densely(problem, theta, sample, gauss_newton=True).curvature
+        curvature = jnp.where(on_bound(problem, theta).any(), outer, curvature)
+    inverse, _ = invert_free(curvature, estimated(problem, theta))
     return -jax.vmap(jax.grad(problem.deviance), (None, 0))(theta, sample.rows) @ inverse
 
 

@@ -51,8 +51,6 @@ class Problem(ABC):
     #: The deviance that rounding in the data can account for.
     rounding: Array
     has_errors: bool = field(default=True, metadata=STATIC)
-    #: Whether the errors are known only up to a common factor.
-    relative_errors: bool = field(default=False, metadata=STATIC)
 
     @abstractmethod
     def deviance(self, theta: Coordinates, row: Any) -> Array:
@@ -151,7 +149,7 @@ class Problem(ABC):
     @property
     def estimates_noise(self) -> bool:
         """Whether the deviance is a bare sum of squares, with no errors to give it a scale."""
-        return self.gauss_newton_errors and (self.relative_errors or not self.has_errors)
+        return self.gauss_newton_errors and not self.has_errors
 
     @property
     def scatter_is_all_noise(self) -> ArrayLike:

@@ -145,8 +145,7 @@ def _covariance(model: Model, data: Data, solution: Solution) -> Array:
     if data.weights is not None:
         clean = _cut_unless(solution.ok, make_finite(as_rows(data))[0])
         robust = leverage.sandwich(problem, theta, sample, clean.counts)
-        bounded = uncertainty.on_bound(problem, theta)
-        inner = jnp.where(unequally_weighted(clean) & ~jnp.diag(bounded), robust, inner)
+        inner = jnp.where(unequally_weighted(clean), robust, inner)
     cov = uncertainty.parameter_covariance(problem, theta, at, inner)
     return jnp.where(solution.ok, cov, jnp.nan)
 

@@ -16,12 +16,16 @@ def on_bound(problem: Problem, theta: Array) -> Array:
     return problem.free & ((theta <= problem.lower) | (theta >= problem.upper))
 
 
+def estimated(problem: Problem, theta: Array) -> Array:
+    """The coordinates that take their errors from the curvature."""
+    return problem.free & ~(on_bound(problem, theta) & problem.one_sided)
+
+
 def coordinate_covariance(
     problem: Problem, theta: Array, at: Expansion, dispersion: Array
 ) -> tuple[Array, Array]:
     """2 H⁻¹ in the solver's coordinates, and whether H can be inverted."""
-    free = problem.free & ~(on_bound(problem, theta) & problem.one_sided)
-    inverse, definite = invert_free(at.curvature, free)
+    inverse, definite = invert_free(at.curvature, estimated(problem, theta))
     return dispersion * (inverse + inverse.T), definite
 
 

@@ -10,7 +10,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from bootfit.core.data import Sample, cast
+from bootfit.core.data import Data, Sample, cast
 from bootfit.core.problem import Problem
 from bootfit.core.solvers import StockSolver
 from bootfit.engine import programs
@@ -43,6 +43,8 @@ class Job:
     solver: StockSolver | None = None
     single: bool = False
     scale_errors: bool | str = "auto"
+    #: For each member, a factor on the given errors.
+    error_scale: np.ndarray | None = None
 
     def __post_init__(self) -> None:
         function = self.functions.double
@@ -117,13 +119,11 @@ class Job:
         emptied = dict.fromkeys(
             [*settings, *(["function"] if hasattr(self.model, "function") else [])]
         )
-        lanes = (settings, self.dataset.take(members))
-        return self.placement.launch(
-            programs.standardise,
-            replace(self.model, **emptied),
-            lanes,
-            relative_errors=self.scale_errors is True,
-        )
+        data = self.dataset.take(members)
+        if self.error_scale is not None:
+            data = _with_errors_scaled(data, self.error_scale[members, None])
+        model = replace(self.model, **emptied)
+        return self.placement.launch(programs.standardise, model, (settings, data))
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -165,7 +165,8 @@ class Job:
     def member(self, index: int) -> "Job":
         settings = jax.tree.map(lambda leaf: leaf[index : index + 1], self.settings)
         dataset = self.dataset.member(index)
-        return replace(self, model=replace(self.model, **settings), dataset=dataset)
+        model, scale = replace(self.model, **settings), select(self.error_scale, [index])
+        return replace(self, model=model, dataset=dataset, error_scale=scale)
 
     def identity(self) -> dict[str, str]:
         """What two runs must share for their results to be interchangeable."""
@@ -174,7 +175,7 @@ class Job:
 
     def model_identity(self) -> dict[str, str]:
         model = self.model
-        extra = {"scale_errors": "True"} if self.scale_errors is True else {}
+        extra: dict[str, str] = {}
         digest = hashlib.sha256(type(model).__name__.encode())
         for name, value in sorted(vars(model).items()):
             if name == "function":
@@ -200,6 +201,12 @@ class Job:
             first = np.concatenate([part[0].ravel() for part in numbers])
             hidden["model's callback"] = " ".join(f"{number:.8e}" for number in first)
         return {key: hashlib.sha256(text.encode()).hexdigest() for key, text in hidden.items()}
+
+
+def _with_errors_scaled(data: Data, factor: np.ndarray) -> Data:
+    xerr, yerr = jax.tree.map(lambda errors: factor * errors, (data.xerr, data.yerr))
+    cov = None if data.cov is None else factor[..., None, None] ** 2 * data.cov
+    return replace(data, xerr=xerr, yerr=yerr, cov=cov)
 
 
 def _without_addresses(text: str) -> str:

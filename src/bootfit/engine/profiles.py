@@ -70,7 +70,9 @@ class Profiler:
     def direction(self, member: np.ndarray, index: np.ndarray) -> np.ndarray:
         """How θ moves with a pinned parameter, were the deviance quadratic."""
         variance = self.optima.cov[member, index, index][:, None]
-        return self.optima.cross_cov[member, index] / np.where(variance > 0, variance, np.inf)
+        return np.divide(
+            self.optima.cross_cov[member, index], np.where(variance > 0, variance, np.inf)
+        )
 
     def points(
         self,
@@ -99,7 +101,7 @@ class Profiler:
         flat = (found.status == Status.SLOPE_NOT_IDENTIFIED) & (found.flags & Flag.AT_BOUND == 0)
         confirmed = np.isin(found.status, (Status.OK, Status.SINGULAR)) | flat
         finite = (found.status != Status.NOT_FINITE) & np.isfinite(rise)
-        return Points(np.where(finite, rise, np.inf), found.theta, confirmed & finite)
+        return Points(np.where(finite, rise, np.inf), np.asarray(found.theta), confirmed & finite)
 
     def trace(
         self, values: np.ndarray, member: np.ndarray, index: int, restricted: np.ndarray

@@ -25,6 +25,7 @@ from bootfit.core.search import Effort, Minimum, search
 from bootfit.core.solvers import StockSolver
 from bootfit.core.status import Status
 from bootfit.core.sums import expand_densely
+from bootfit.models.densities import student_score
 
 
 class Functions(NamedTuple):
@@ -63,10 +64,10 @@ class Replicates(NamedTuple):
     state: Refined
 
 
-def standardise(model: Any, lanes: Any, *, relative_errors: bool) -> tuple[Problem, Sample]:
+def standardise(model: Any, lanes: Any) -> tuple[Problem, Sample]:
     def one(settings: dict[str, Any], data: Any) -> tuple[Problem, Sample]:
         problem, sample = prepare(replace(model, **settings), data)
-        return replace(with_function(problem, None), relative_errors=relative_errors), sample
+        return with_function(problem, None), sample
 
     return _over_lanes(one, *lanes)
 
@@ -182,6 +183,18 @@ def sum_of_squares(problem: Problem, theta: Array, sample: Sample, counts: Array
     return sample.weights @ squared_residuals(problem, theta, sample, counts)
 
 
+def student_scale(problem: Problem, theta: Array, sample: Sample, counts: Array) -> Array:
+    """The factor on the errors that Student-t residuals favour, allowing for the fitted mean."""
+    squares = squared_residuals(problem, theta, sample, counts)
+    weights, squares = jnp.where(jnp.isnan(squares), 0, sample.weights), jnp.nan_to_num(squares)
+    dof = weights.sum() - problem.free[: problem.n_mean].sum()
+
+    def improve(_: Array, variance: Array) -> Array:
+        return variance * (weights * squares**0.5) @ student_score(squares**0.5, variance) / dof
+
+    return jnp.sqrt(lax.fori_loop(0, 50, improve, weights @ squares / dof))
+
+
 def goodness(problem: Problem, theta: Array, sample: Sample, counts: Array) -> dict[str, Array]:
     """χ², and the rest of −2 log p(y | x)."""
     squared, rest = jax.vmap(lambda row: problem.misfit(theta, row))(sample.rows)
@@ -194,8 +207,10 @@ def goodness(problem: Problem, theta: Array, sample: Sample, counts: Array) -> d
 def error_variance(problem: Any, theta: Array, sample: Sample, _: Array) -> Array:
     """The typical variance that the errors add to the scatter's, in the user's units."""
     variances = jax.vmap(lambda row: problem.residual(theta, row)[1])(sample.rows)
-    typical = sample.weights.sum() / (sample.weights @ (1 / variances))
-    return jnp.maximum(typical - problem.scatter.at(theta[problem.n_mean]), 0) * problem.y_scale**2
+    added = variances - problem.scatter.at(theta[problem.n_mean])
+    weights = jnp.where(added > 1e-6 * variances.max(), sample.weights, 0)
+    typical = jnp.exp(weights @ jnp.log(jnp.where(weights > 0, added, 1)) / weights.sum())
+    return jnp.nan_to_num(typical) * problem.y_scale**2
 
 
 def linearised(problem: Problem, theta: Array, sample: Sample, counts: Array) -> Any:

@@ -82,8 +82,10 @@ def _identity(job: Job, fits: Mapping[str, np.ndarray], scheme: Scheme) -> dict[
     if scheme.method == "pairs":
         revised |= scheme.has_units
     if scheme.method == "parametric":
-        revised |= columns.xerr is not None or columns.cov is not None or fits["scaled"].any()
+        revised |= columns.xerr is not None or columns.cov is not None or bool(fits["scaled"].any())
         identity["scaling of the errors"] = str(fits["scaled"].sum())
+    if job.error_scale is not None:
+        revised, identity["scaling of the errors"] = True, str(fits["scaled"].sum())
     return identity | ({REVISED: "2"} if revised else {})
 
 
@@ -158,9 +160,11 @@ class ReplicateSource:
         return Stages(job, table, job.placement.keep(table), status, self.lanes, scheme.indices)
 
     def _suits_single(self, problem: Any, sample: Any, members: np.ndarray) -> bool:
-        known = {name: self.fits[name][members] for name in Optimum._fields if name in self.fits}
+        known: Any = {
+            name: self.fits[name][members] for name in Optimum._fields if name in self.fits
+        }
         known["theta_cov"] = known["theta_cov"] / self.fits["inflation"][members, None, None]
-        found = Optimum(**dict.fromkeys(Optimum._fields) | known)
+        found = Optimum(*map(known.get, Optimum._fields))
         suited = self.job.launch(programs.suits_single, (problem, sample, found))
         return bool(np.all(suited | (found.status != Status.OK)))
 

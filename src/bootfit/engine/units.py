@@ -16,9 +16,9 @@ from bootfit.engine import programs
 from bootfit.engine.designs import Scheme
 from bootfit.engine.job import Job
 
-#: Bell and McCaffrey's degrees of freedom suit the unbiased HC2 variance. HC3 and a pairs
-#: bootstrap have widened already, and with this multiple of them cover as benchmarks/ shows.
-ALREADY_WIDENED = 2.5
+#: Bell and McCaffrey's degrees of freedom suit the unbiased HC2 and CR2 variances. HC3 and a pairs
+#: bootstrap have widened already, and with these multiples cover as docs/coverage.md shows.
+FOR_HC3, FOR_PAIRS = 2, 3
 #: Above this many degrees of freedom, a bound on them that needs no matrix is close enough.
 PLENTY = 30
 ENTRIES_AT_ONCE = 2**22
@@ -82,7 +82,7 @@ class Units:
         cov[:, :size, :size] += self.hat.variance[:, None, None] * unseen
         return cov
 
-    def dof(self, contrasts: np.ndarray, most: np.ndarray) -> np.ndarray:
+    def dof(self, contrasts: np.ndarray, most: np.ndarray, pairs: bool = False) -> np.ndarray:
         """Degrees of freedom for the errors of linear functions of θ, of shape (members, C, P).
 
         They are Satterthwaite's for the sandwich, if the errors were right (Bell and McCaffrey
@@ -97,7 +97,8 @@ class Units:
             if self.clustered:
                 dof = np.concatenate([self._cluster_dof(part) for part in parts], 1)
             else:
-                dof = ALREADY_WIDENED * np.concatenate([self._row_dof(part) for part in parts], 1)
+                dof = np.concatenate([self._row_dof(part) for part in parts], 1)
+        dof *= FOR_PAIRS if pairs else 1 if self.clustered else FOR_HC3
         return np.fmin(dof.clip(1), np.minimum(most, spare_units(self.design))[:, None])
 
     def centred(self, of_unit: np.ndarray) -> np.ndarray:

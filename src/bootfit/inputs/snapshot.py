@@ -8,7 +8,7 @@ from bootfit.inputs.columns import column_names
 
 
 def snapshot(table: Any) -> Any:
-    if hasattr(table, "iloc"):
+    if hasattr(table, "iloc") and not hasattr(table, "colnames"):
         import pandas
 
         # From pandas 3 on, a shallow copy is separated from its source when either is written to.

@@ -1,7 +1,7 @@
 """Any function of x, with y errors, x errors to first order, and intrinsic scatter."""
 
 import inspect
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Self
 
@@ -16,7 +16,7 @@ from bootfit.core.problem import STATIC, Coordinates, Expansion
 from bootfit.core.status import Flag, Status, first_failure, flag_if
 from bootfit.errors import InputError
 from bootfit.models.parameters import in_order
-from bootfit.models.tracing import WRONG_SHAPE, Traced, trace
+from bootfit.models.tracing import WRONG_SHAPE, trace
 from bootfit.models.user import ATTEMPTS, UserModel, UserProblem
 from bootfit.models.variance import REACH, Variance
 
@@ -200,7 +200,7 @@ class Curve(UserModel):
             )
         return bound
 
-    def _mixes_rows(self, of_row: Traced, data: Data) -> bool:
+    def _mixes_rows(self, of_row: Callable[..., Any], data: Data) -> bool:
         """Whether the function gives another answer for the rows together than one by one."""
         variables, dtype = _variables(data.x, data.x), float_type(data)
         shapes = (

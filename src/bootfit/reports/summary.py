@@ -188,8 +188,11 @@ class Summary:
         if self.stderr_method == "sandwich":
             return "the HC3 sandwich"
         if fits["by_sandwich"].any():
-            source += " or, where weights differ or errors are rejected, the HC3 sandwich"
-        if fits["scaled"].any():
+            source += " or, where the weights differ, the HC3 sandwich"
+        if "error_scale" in fits and self.fit._solved.robust:
+            factor = "" if self.fit.shape else f" by {fits['error_scale'][0]:.3g}"
+            source += f", after scaling the errors{factor}"
+        elif fits["scaled"].any():
             which = f" in {fits['scaled'].sum():,} fits" if self.fit.shape else ""
             factor = "" if which else f" = {np.sqrt(self.fit.chi2 / self.fit.dof):.3g}"
             source += f", scaled by √(χ²/dof){factor}{which}"
@@ -212,7 +215,12 @@ class Summary:
     @property
     def notes(self) -> list[str]:
         """The result's own, and what any interval has to add."""
-        failures = [i.note for i in self.intervals.values() if i.note]
+        # Failed replicates have a note already, unless they leave an end open.
+        failures = [
+            i.note
+            for i in self.intervals.values()
+            if i.note and ("profile" in i.method or np.isinf(i).any())
+        ]
         return [*self.result.notes, *dict.fromkeys(failures)]
 
     @property

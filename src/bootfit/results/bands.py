@@ -23,7 +23,7 @@ from bootfit.results.solved import Solved
 #: A prediction band averages over this many values of the scatter, in its interval at this level.
 SCATTER_NODES, SCATTER_RANGE = 32, 0.9999
 #: The most standard errors by which the data are believed to favour a negative σ².
-DEEPEST_BELOW_ZERO = 1.5
+DEEPEST_BELOW_ZERO = 0.5
 #: A bootstrap's band rests on no more replicates than this.
 MOST_REPLICATES = 50_000
 POINTS_AT_ONCE = 2**15
@@ -112,7 +112,7 @@ def _with_new_point(
     fits, usual = solved.fits, solved.standard_errors_at(level)
     scatter = fits["params"][:, -1:] if solved.has_scatter else 0.0
     factor, dispersion = fits["inflation"][:, None], fits["dispersion"][:, None]
-    tails = 1.0
+    yerr, tails = yerr * np.reshape(fits.get("error_scale", 1), (-1, 1)), 1.0
     if solved.robust:
         tails = -special.stdtrit(STUDENT_DOF, tail_probability(level)) / normal_quantile(level)
     if solved.estimates_noise:
@@ -125,7 +125,9 @@ def _with_new_point(
     errors = solved.at_optima(programs.error_variance)[:, None]
     # With no errors beside it, Student's t allows for the doubt in the scatter exactly.
     half = np.hypot(reach, tails * usual * np.sqrt(factor * scatter**2 + yerr**2))
-    doubtful = np.flatnonzero(errors > 1e-6 * scatter**2)
+    doubtful = np.flatnonzero(
+        (errors > 1e-6 * scatter**2) & (reach.max(1, keepdims=True, initial=0) > 0)
+    )
     if len(doubtful):
         variances, shares = _scatter_distribution(solved, errors)
         # The mean's variance grows with the rows' total variance.

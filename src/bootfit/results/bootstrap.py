@@ -141,17 +141,20 @@ class Bootstrap(Presented):
             note = bootstrap_intervals.failure_note(failed, self.n, low, high)
             about = ("fixed", "") if name in solved.fixed else (method or "expanded", note)
             found[name] = Interval(solved.shaped(low), solved.shaped(high), *about)
-        if method is None and solved.fits_scatter:
-            resampled = found["scatter"]
-            found |= fit_intervals.profile_intervals(solved, level, ["scatter"])
-            if self._scheme.clusters is not None:
-                # The profile takes the rows to be independent, so it can only widen this.
-                least, most = found["scatter"]
-                widest = np.fmin(least, resampled.low), np.fmax(most, resampled.high)
-                note = found["scatter"].note or resampled.note
-                found["scatter"] = Interval(
-                    *widest, "restricted profile or expanded, the wider", note
+        if method is not None:
+            return found
+        # Replicates pile up on a bound, where they understate how far inside it the truth may be.
+        on_bound = (solved.fits["params"] == np.array(solved.bounds)).any(0) & solved.has_function
+        for name, at in zip(self.names, on_bound.T, strict=True):
+            if name == "scatter" and solved.fits_scatter:
+                profile = fit_intervals.profile_intervals(solved, level, [name])[name]
+                # The profile takes the rows to be independent, so clusters can only widen it.
+                found[name] = (
+                    profile if self._scheme.clusters is None else _wider(profile, found[name], True)
                 )
+            elif at.any() and name not in solved.fixed and self._scheme.version > 1:
+                profile = fit_intervals.profile_intervals(solved, level, [name])[name]
+                found[name] = _wider(profile, found[name], solved.shaped(at))
         return found
 
     def derive(self, function: OfParams, level: float = 0.95, method: str | None = None) -> Derived:
@@ -192,6 +195,13 @@ class Bootstrap(Presented):
 
     def _ends(self, samples: np.ndarray, *others: Any) -> np.ndarray:
         return bootstrap_intervals.ends(self._solved, self._scheme, samples, *others)
+
+
+def _wider(profile: Interval, resampled: Interval, where: Any) -> Interval:
+    low = np.where(where, np.fmin(profile.low, resampled.low), resampled.low)[()]
+    high = np.where(where, np.fmax(profile.high, resampled.high), resampled.high)[()]
+    method = f"{profile.method} or expanded, the wider"
+    return Interval(low, high, method, profile.note or resampled.note)
 
 
 def _covariance(samples: np.ndarray, ok: np.ndarray) -> np.ndarray:

@@ -127,7 +127,7 @@ class Rule:
             scheme.method == "pairs" and size <= MOST_FOR_LEVERAGE
         )
         if contrasts is not None and affordable and scheme.version > 1:
-            dof = self._units.dof(contrasts, dof[:, 0])
+            dof = self._units.dof(contrasts, dof[:, 0], scheme.method == "pairs")
         return student_quantile(self.level, dof) * np.sqrt(shrinkage)
 
     def _accelerated(

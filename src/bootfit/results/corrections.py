@@ -1,19 +1,28 @@
 """From the errors that the curvature gives to the errors that a fit reports."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 
 import jax
 import numpy as np
 from scipy import special
 
 from bootfit.core import leverage
+from bootfit.core.data import Data
 from bootfit.core.status import Flag
+from bootfit.engine import programs
 from bootfit.engine.job import Job
+from bootfit.engine.searches import solve_all
 from bootfit.results import goodness
 from bootfit.results.solved import Solved
+from bootfit.runner.run import Run
 
 #: Errors under which the residuals are less probable than this are rejected.
 REJECTED_BELOW = 0.01
+#: With errors over 30 times too large, a fit is not precise enough to be scaled down.
+LEAST_INFLATION = 1e-3
+#: How often a fit and the scale of its errors are fitted in turn.
+REFITS = 3
 
 
 def uncorrected(fits: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
@@ -34,6 +43,8 @@ def corrected(job: Job, raw: Mapping[str, np.ndarray]) -> Solved:
     solved = Solved(job, fits)
     if solved.knows_noise:
         _test_the_errors(solved, fits)
+        if _need_refit(solved).any():
+            solved, fits = _refitted_with_scaled_errors(solved, fits)
     elif solved.fits_scatter and not _has_errors(job):
         fits["inflation"] = np.where(solved.ok, solved.shrinkage, 1)
 
@@ -44,8 +55,7 @@ def corrected(job: Job, raw: Mapping[str, np.ndarray]) -> Solved:
         factors = np.where(affected, np.sqrt(fits["inflation"][where, None]), 1)
         cov[where] *= factors[:, :, None] * factors[:, None]
 
-    # Neither weights nor Student's t turn a misjudged error into a simple factor.
-    untrusted = (job.dataset.design_effect > 1) | (fits["scaled"] & solved.robust)
+    untrusted = job.dataset.design_effect > 1
     fits["by_sandwich"] = chosen = untrusted & solved.ok & ~solved.flagged(Flag.EXACT)
     if chosen.any():
         theta_cov = solved.at_optima(leverage.sandwich)
@@ -59,8 +69,7 @@ def in_parameters(solved: Solved, theta_cov: np.ndarray) -> np.ndarray:
     """A sandwich covariance of θ as one of the parameters."""
     cov = solved.jacobian @ theta_cov @ np.swapaxes(solved.jacobian, 1, 2)
     # No row can move a parameter off its bound, so there the Hessian's error stands.
-    params, (low, high) = solved.fits["params"], solved.bounds
-    member, index = np.nonzero((params <= low) | (params >= high))
+    member, index = np.nonzero(np.diagonal(cov, axis1=1, axis2=2) == 0)
     cov[member, index, index] = solved.fits["cov"][member, index, index]
     cov[solved.flagged(Flag.EXACT)] = 0
     return np.where(solved.ok[:, None, None], (cov + np.swapaxes(cov, 1, 2)) / 2, np.nan)
@@ -74,9 +83,48 @@ def _test_the_errors(solved: Solved, fits: dict[str, np.ndarray]) -> None:
     rejected = chi2 / effect > special.chdtri(distinct, REJECTED_BELOW)[back]
     fits["flags"][rejected] |= np.uint8(Flag.OVERDISPERSED)
     fits["scaled"] = scaled = rejected if choice == "auto" else solved.ok & bool(choice)
-    # A least-squares solver that was told to scale has done so already.
-    if not (choice is True and solved.least_squares):
-        fits["inflation"][scaled] = chi2[scaled] / fits["dof"][scaled]
+    fits["inflation"][scaled] = chi2[scaled] / fits["dof"][scaled]
+    if np.any(fits["inflation"] < LEAST_INFLATION):
+        exact = fits["inflation"] <= solved.job.dataset.for_each_member(_rounding)
+        fits["flags"][exact] |= np.uint8(Flag.EXACT)
+        fits["inflation"][exact] = 0
+
+
+def _rounding(data: Data) -> np.ndarray:
+    """The χ² for each row that rounding alone can account for."""
+    errors = 1.0 if data.yerr is None else np.where(data.yerr > 0, data.yerr, np.inf)
+    return np.max((1e-14 * data.y / errors) ** 2, 1, where=data.weights > 0, initial=0)
+
+
+def _need_refit(solved: Solved) -> np.ndarray:
+    """Where no factor applied afterwards can mend the errors.
+
+    A robust estimate depends on their size, and the solver's tolerance is a share of them.
+    """
+    too_large = solved.fits["inflation"] < LEAST_INFLATION
+    return solved.fits["scaled"] & (solved.robust | too_large) & ~solved.flagged(Flag.EXACT)
+
+
+def _refitted_with_scaled_errors(
+    first: Solved, fits: dict[str, np.ndarray]
+) -> tuple[Solved, dict[str, np.ndarray]]:
+    solved, scale, again = first, np.ones(len(first.ok)), _need_refit(first)
+    for _ in range(REFITS):
+        factor = np.sqrt(goodness.chi2(solved) / fits["dof"])
+        factor = solved.at_optima(programs.student_scale) if first.robust else factor
+        scale = scale * np.where(again & solved.ok & (factor > 0), factor, 1)
+        job = replace(first.job, error_scale=scale)
+        refits = uncorrected(solve_all(job, Run(replace(job.placement, across_hosts=False))))
+        solved = Solved(job, refits)
+    chi2 = goodness.chi2(solved)
+    if first.robust:
+        refits |= {"chi2": goodness.chi2(first), "log_likelihood": goodness.log_likelihood(first)}
+    else:
+        refits["inflation"] = np.where(again, chi2 / fits["dof"], fits["inflation"])
+        refits["chi2"] = chi2 * scale**2
+    refits["flags"] |= fits["flags"] & np.uint8(Flag.OVERDISPERSED | Flag.EXACT) * solved.ok
+    refits |= {"scaled": fits["scaled"], "error_scale": scale}
+    return solved, refits
 
 
 def _has_errors(job: Job) -> bool:

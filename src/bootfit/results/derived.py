@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from bootfit.errors import InputError
-from bootfit.models.tracing import trace
+from bootfit.models.tracing import Traced, trace
 from bootfit.results.intervals import Interval
 from bootfit.results.solved import Solved
 from bootfit.runner.devices import double_precision
@@ -61,7 +61,7 @@ def rough_gradient(solved: Solved, function: OfParams) -> np.ndarray:
     return np.nan_to_num((above - below) / np.where(steps > 0, 2 * steps, 1), posinf=0, neginf=0)
 
 
-def _traced(solved: Solved, function: OfParams) -> Callable[[jax.Array], jax.Array]:
+def _traced(solved: Solved, function: OfParams) -> Traced:
     def of_vector(params: jax.Array) -> jax.Array:
         return _scalar(jnp.asarray(function(dict(zip(solved.job.names, params, strict=True)))))
 

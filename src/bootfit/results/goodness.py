@@ -10,10 +10,10 @@ from bootfit.results.solved import Solved
 
 def chi2(solved: Solved) -> np.ndarray:
     """NaN unless the given errors are all the noise."""
-    if solved.knows_noise and solved.least_squares:
-        return solved.fits["deviance"]
     if "chi2" in solved.fits:
         return solved.fits["chi2"]
+    if solved.knows_noise and solved.least_squares:
+        return solved.fits["deviance"]
     if solved.knows_noise and solved.has_function:
         return np.where(solved.ok, solved.at_optima(programs.goodness)["chi2"], np.nan)
     return np.full(len(solved.ok), np.nan)

@@ -7,7 +7,7 @@ import numpy as np
 from bootfit.engine import programs
 from bootfit.errors import InputError
 from bootfit.models.densities import outlier_weight
-from bootfit.results import fit_intervals, predictions
+from bootfit.results import fit_intervals, goodness, predictions
 from bootfit.results.fit import Fit
 
 
@@ -43,9 +43,11 @@ class LinearFit(Fit):
             )
         solved, dataset = self._solved, self._solved.job.dataset
         rows = dataset.census.counts if dataset.repeats is None else dataset.repeats
-        squares = (
-            solved.at_optima(programs.sum_of_squares) if solved.robust else solved.fits["deviance"]
-        )
+        squares = goodness.chi2(solved)
+        if solved.robust:
+            squares = (
+                solved.at_optima(programs.sum_of_squares) * solved.fits.get("error_scale", 1) ** 2
+            )
         return solved.shaped(
             np.where(solved.ok, squares, np.nan) / np.maximum(rows - solved.n_mean, 1)
         )

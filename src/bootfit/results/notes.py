@@ -34,6 +34,8 @@ def notes_on(solved: Solved) -> list[str]:
 def _what_was_done(solved: Solved) -> str:
     if solved.fits["by_sandwich"].any():
         return " Errors and intervals come from the residuals instead, by the sandwich."
+    if "error_scale" in solved.fits and solved.robust:
+        return " The fit was made again with the errors scaled to the residuals."
     if solved.fits["scaled"].any():
         return " Errors, intervals and bands are scaled by √(χ²/dof)."
     return " They are taken as given all the same, so the intervals are too narrow."

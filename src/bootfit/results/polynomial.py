@@ -48,7 +48,7 @@ class PolynomialFit(Fit):
 
         With errors it is in units of them: the square root of the reduced χ².
         """
-        return np.sqrt(self.deviance / self.dof)
+        return np.sqrt((self.chi2 if self._solved.knows_noise else self.deviance) / self.dof)
 
     def peak(self, kind: str | None = None) -> Peak:
         """The stationary point, with its covariance and what kind of point it is.

@@ -130,7 +130,11 @@ def _job(content: Mapping[str, Any], function: Callable[..., Any] | None) -> Job
     columns = [Column(**column) for column in content["columns"]]
     layout = Data(**map_in_order(columns.__getitem__, content["layout"]))
     dataset = Dataset(layout, **content["dataset"])
-    job = Job(model, dataset, Placement.choose(), scale_errors=content["scale_errors"])
+    scaling = {
+        "scale_errors": content["scale_errors"],
+        "error_scale": content["fits"].get("error_scale"),
+    }
+    job = Job(model, dataset, Placement.choose(), **scaling)
     return job.traced() if own_model and function is not None else job
 
 
