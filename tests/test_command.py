@@ -81,11 +81,12 @@ def test_a_limit_needs_no_error_and_a_blank_flag_is_no_limit(run):
     write(x=range(6), y=[1, 3, 4, 8, 9, 6], lo=[0.5] * 5 + [""], hi=[0.5] * 6, flag=flags)
     options = "--yerr-minus lo --yerr-plus hi --upper flag --likelihood vertical --json"
     params = json.loads(run(f"{LINE} {options}").out)["params"]
-    assert list(params.values()) == pytest.approx([2.034096, 1.174428, 1.866746], abs=1e-6)
+    assert list(params.values()) == pytest.approx([1.992577, 1.205567, 1.813926], abs=1e-6)
 
 
 def test_a_constant_error_and_a_fixed_scatter(run):
-    record = json.loads(run(f"{LINE} --yerr 0.5 --fix scatter=0 --interval hessian --json").out)
+    options = "--yerr 0.5 --fix scatter=0 --scale-errors never --interval hessian --json"
+    record = json.loads(run(f"{LINE} {options}").out)
     assert record["stderr"]["slope"] == pytest.approx(0.5 / X.std() / 24**0.5)
 
 

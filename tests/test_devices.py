@@ -59,7 +59,7 @@ def finish(folder, count, *options):
 
 
 def saved_items(folder):
-    parts = [archive.read_archive(path, checkpoint.KIND)[1] for path in folder.glob("part-*.npz")]
+    parts = [archive.read_archive(path, checkpoint.KIND)[2] for path in folder.glob("part-*.npz")]
     return np.concatenate([[], *(part["items"] for part in parts)])
 
 

@@ -40,7 +40,7 @@ def test_terms_are_named_in_order():
 
 @pytest.mark.parametrize("zerr", [None, 0.1 + abs(U)])
 def test_errors_against_linear_algebra(zerr):
-    fit = fit_surface(U, V, Q + NOISE, zerr=zerr)
+    fit = fit_surface(U, V, Q + NOISE, zerr=zerr, scale_errors=False)
     scale = np.ones(25) if zerr is None else 1 / zerr.ravel()
     matrix = design(U, V) * scale[:, None]
     wanted, (rss,), *_ = np.linalg.lstsq(matrix, (Q + NOISE).ravel() * scale)
@@ -49,7 +49,8 @@ def test_errors_against_linear_algebra(zerr):
     assert values(fit.params) == approx(wanted)
     assert fit.cov == approx(cov, abs=1e-13)
     assert fit.interval()["x"].high == approx(wanted[1] + quantile * np.sqrt(cov[1, 1]))
-    assert fit.aic == approx(25 * np.log(rss / 25) + 14 if zerr is None else rss + 12)
+    each = stats.norm.logpdf(fit.residuals, scale=np.sqrt(rss / 25) if zerr is None else zerr)
+    assert fit.aic == approx((14 if zerr is None else 12) - 2 * each.sum())
     assert fit.bic - fit.aic == approx((np.log(25) - 2) * (7 if zerr is None else 6))
 
 

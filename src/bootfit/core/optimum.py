@@ -38,11 +38,13 @@ class Optimum(NamedTuple):
     may_have_rivals: Array
     #: What the restricted likelihood adds to the deviance, for a model with scatter.
     restriction: Array
+    #: For such a model too, the largest leverage of any row.
+    leverage: Array
 
 
 def prepare(model: Model, data: Data) -> tuple[Problem, Sample]:
     data, bad = make_finite(as_rows(data))
-    for x in jax.tree.leaves(data.x):
+    for x in jax.tree.leaves(jax.lax.stop_gradient(data.x)):
         bad |= jnp.any(is_too_coarse(x.min(0), x.max(0)))
     problem, sample = model.standardise(data)
     return problem.failing_with(first_failure((bad, Status.BAD_INPUT))), sample
@@ -96,7 +98,9 @@ def describe(problem: Problem, sample: Sample, found: Minimum) -> Optimum:
         | flag_if(bounded[: problem.n_mean or None].any(), Flag.AT_BOUND)
     )
     inexact = flags & Flag.EXACT == 0
-    zero = jnp.zeros_like(n)
+    restriction = leverage = jnp.zeros_like(n)
+    if problem.has_scatter:
+        restriction, leverage = uncertainty.restriction(problem, theta, sample)
     return Optimum(
         theta=theta,
         theta_cov=jnp.where(inexact, theta_cov, 0),
@@ -112,7 +116,6 @@ def describe(problem: Problem, sample: Sample, found: Minimum) -> Optimum:
         flags=jnp.asarray(flags),
         rival_gap=found.rival_gap,
         may_have_rivals=jnp.asarray(problem.may_have_rivals(theta, sample)),
-        restriction=uncertainty.restriction(problem, theta, sample)
-        if problem.has_scatter
-        else zero,
+        restriction=restriction,
+        leverage=leverage,
     )

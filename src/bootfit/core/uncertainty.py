@@ -47,15 +47,23 @@ def design_row(problem: Problem, theta: Array, row: Any) -> Array:
     return slopes / jnp.sqrt(problem.residual(theta, row)[1])
 
 
-def restriction(problem: Problem, theta: Array, sample: Sample) -> Array:
-    """log det XᵀWX, where X holds the derivatives of each row's expected y in the mean."""
-    n = problem.n_mean
+def restriction(problem: Problem, theta: Array, sample: Sample) -> tuple[Array, Array]:
+    """log det XᵀWX, where X holds the rows' designs, and the largest leverage of any row."""
+    n, free = problem.n_mean, problem.free[: problem.n_mean]
+
+    def design(tile: Sample) -> Array:
+        columns = jax.vmap(lambda row: design_row(problem, theta, row))(tile.rows)
+        return jnp.sqrt(tile.weights)[:, None] * columns
 
     def add(so_far: Array, tile: Sample) -> Array:
-        columns = jax.vmap(lambda row: design_row(problem, theta, row))(tile.rows)
-        return so_far + (tile.weights[:, None] * columns).T @ columns
+        columns = design(tile)
+        return so_far + columns.T @ columns
+
+    def largest(so_far: Array, tile: Sample) -> Array:
+        columns = design(tile)
+        return jnp.maximum(so_far, jnp.sum(columns @ inverse * columns, 1).max())
 
     information = fold_tiles(add, jnp.zeros((n, n), theta.dtype), sample, n)
-    free = problem.free[:n]
-    _, pivots = solve_free(information, information[:, :0], free)
-    return jnp.where(free, jnp.log(pivots * jnp.diag(information)), 0).sum()
+    inverse, pivots = solve_free(information, jnp.eye(n, dtype=theta.dtype), free)
+    log_det = jnp.where(free, jnp.log(pivots * jnp.diag(information)), 0).sum()
+    return log_det, fold_tiles(largest, jnp.zeros((), theta.dtype), sample, n)

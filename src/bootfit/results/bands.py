@@ -93,7 +93,7 @@ def from_replicates(
         def summarise(piece: Piece) -> Any:
             samples = solved.job.launch(programs.predict_each, (*fitted, piece.x))
             samples = samples[: len(members), : piece.mean.shape[1]]
-            return *rule.ends(samples, piece.mean, piece.gradient), np.isnan(samples).sum(2)
+            return *rule.ends(samples, piece.mean, lambda: piece.gradient), np.isnan(samples).sum(2)
 
         return summarise
 

@@ -1,5 +1,6 @@
 """Expanded, percentile, basic and BCa intervals."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -8,6 +9,7 @@ from scipy import special
 
 from bootfit.engine import programs
 from bootfit.engine.designs import Scheme
+from bootfit.engine.profiles import Profiler
 from bootfit.engine.units import Units, spare_units
 from bootfit.results.intervals import check_method, normal_quantile, student_quantile
 from bootfit.results.solved import Solved
@@ -17,8 +19,12 @@ METHODS = ("expanded", "percentile", "basic", "bca")
 #: Percentiles are read no farther out than this multiple of the normal quantile. Beyond it the
 #: replicates run out, so the interval is stretched about the estimate instead.
 FARTHEST_PERCENTILE = 1.15
-#: With more rows × parameters than this, the leverage in a pairs bootstrap is taken to be slight.
-MOST_FOR_LEVERAGE = 2**24
+#: A pairs bootstrap need not allow for leverage that is this slight, or among this many rows ×
+#: parameters; that spares compiling the programs for it.
+SLIGHT_LEVERAGE, MOST_FOR_LEVERAGE = 0.1, 2**24
+
+#: Gives each quantity's gradient in θ, when that is needed.
+Contrasts = Callable[[], np.ndarray]
 
 
 def ends(
@@ -37,11 +43,15 @@ def ends(
 
     def work(members: np.ndarray, width: int) -> Results:
         rule = Rule(solved, scheme, members, width, level, method)
-        contrasts = gradients[members] @ jacobian[members] if jacobian is not None else None
+
+        def contrasts() -> np.ndarray:
+            return gradients[members] @ solved.job.at(
+                programs.jacobian, solved.fits["theta"], members, width
+            )
+
         own = samples if len(members) == len(samples) else samples[members]
         return {"ends": np.moveaxis(rule.ends(own, estimates[members], contrasts), 0, 1)}
 
-    jacobian = solved.jacobian if solved.has_function or method == "bca" else None
     found = np.empty((len(samples), 2, samples.shape[1]))
     solved.job.for_each_chunk({"ends": found}, work)
     return np.moveaxis(found, 1, 0)
@@ -67,10 +77,7 @@ class Rule:
     level: float
     method: str | None
 
-    def ends(
-        self, samples: np.ndarray, estimates: np.ndarray, contrasts: np.ndarray | None
-    ) -> np.ndarray:
-        """``contrasts`` are each quantity's gradient in θ, if the model is at hand."""
+    def ends(self, samples: np.ndarray, estimates: np.ndarray, contrasts: Contrasts) -> np.ndarray:
         check_method(self.method, METHODS)
         z = np.full(estimates.shape, normal_quantile(self.level))
         if self.method in (None, "expanded"):
@@ -88,7 +95,7 @@ class Rule:
         self,
         samples: np.ndarray,
         estimates: np.ndarray,
-        contrasts: np.ndarray | None,
+        contrasts: Contrasts,
         z: np.ndarray,
     ) -> np.ndarray:
         reach = self._reach(contrasts) + 0 * z
@@ -104,7 +111,7 @@ class Rule:
             stretch = np.fmax(stretch, wanted)
         return np.where(stretch > 1, estimates + stretch * (found - estimates), found)
 
-    def _reach(self, contrasts: np.ndarray | None) -> np.ndarray:
+    def _reach(self, contrasts: Contrasts) -> np.ndarray:
         """Student's t, widened where the replicates' spread is known to fall short."""
         solved, scheme, members = self.solved, self.scheme, self.members
         dof, shrinkage = solved.fits["dof"][members, None], solved.shrinkage[members, None]
@@ -122,19 +129,17 @@ class Rule:
             if scheme.version == 1:
                 full, units = solved.shrinkage[members, None], design.n_units[:, None]
                 shrinkage = shrinkage * np.maximum(1, units / spare / full)
-        size = solved.job.dataset.sizes[members[0]] * solved.n_mean
-        affordable = scheme.method == "wild" or (
-            scheme.method == "pairs" and size <= MOST_FOR_LEVERAGE
-        )
-        if contrasts is not None and affordable and scheme.version > 1:
-            dof = self._units.dof(contrasts, dof[:, 0], scheme.method == "pairs")
+        uneven = self._feels_leverage[:, None]
+        if uneven.any():
+            fewer = self._units.dof(contrasts(), dof[:, 0], scheme.method == "pairs")
+            dof = np.where(uneven, fewer, dof)
         return student_quantile(self.level, dof) * np.sqrt(shrinkage)
 
     def _accelerated(
         self,
         samples: np.ndarray,
         estimates: np.ndarray,
-        contrasts: np.ndarray | None,
+        contrasts: Contrasts,
         z: np.ndarray,
     ) -> np.ndarray:
         count = np.maximum(np.sum(~np.isnan(samples), 2), 1)
@@ -144,9 +149,9 @@ class Rule:
         bias = special.ndtri(np.clip(below / 2, 0.5, count - 0.5) / count)
         acceleration = 0.0
         # From the skewness of the units' influence, with no refits. Symmetric noise has none.
-        if self.scheme.method in ("pairs", "residual") and contrasts is not None:
+        if self.scheme.method in ("pairs", "residual"):
             pulls, repeats = self._influence
-            pulls = pulls @ np.swapaxes(contrasts, 1, 2)
+            pulls = pulls @ np.swapaxes(contrasts(), 1, 2)
             spread = np.sqrt(np.sum(repeats * pulls**2, 1, keepdims=True))
             acceleration = np.sum(repeats * (pulls / np.where(spread > 0, spread, 1)) ** 3, 1) / 6
         return bias + (bias + z) / np.maximum(1 - acceleration * (bias + z), 1e-9)
@@ -161,6 +166,20 @@ class Rule:
             place = special.ndtr(z[..., k]) * (last + unseen) - np.array([unseen, 0 * unseen])
             found[..., k] = _at_place(ordered, place, last)
         return found
+
+    @cached_property
+    def _feels_leverage(self) -> np.ndarray:
+        solved, scheme, everyone = self.solved, self.scheme, np.ones(len(self.members), bool)
+        if scheme.method not in ("pairs", "wild") or scheme.version == 1 or not solved.has_function:
+            return ~everyone
+        if scheme.method == "wild" or scheme.clusters is not None:
+            return everyone
+        if solved.job.dataset.sizes[self.members[0]] * solved.n_mean > MOST_FOR_LEVERAGE:
+            return ~everyone
+        if not solved.has_scatter:
+            return everyone
+        optima = Profiler(solved.job, solved.fits, self.members, self.width).optima
+        return np.asarray(optima.leverage > SLIGHT_LEVERAGE)
 
     @cached_property
     def _units(self) -> Units:
