@@ -23,7 +23,7 @@ import numpy as np
 import peers
 import workloads
 from jax.scipy.stats import norm
-from scipy import optimize
+from scipy import optimize, sparse
 from workloads import disagreement, duration, line, once, values, warm, with_variances
 
 import bootfit
@@ -210,6 +210,46 @@ def groups():
     report(job, once(lambda: run().bootstrap(1000)) / 500_000, "SciPy loop", theirs)
 
 
+def shared_decay():
+    rng, count = np.random.default_rng(6), 1000
+    t = rng.uniform(0, 5, (count, 50))
+    y = rng.normal(rng.uniform(1, 5, (count, 1)) * np.exp(-t / 1.5), 0.1)
+
+    def decay(x, amp, tau):
+        return amp * jnp.exp(-x / tau)
+
+    def residuals(p):
+        return ((p[:-1, None] * np.exp(-t / p[-1]) - y) / 0.1).ravel()
+
+    columns = np.c_[np.repeat(np.arange(count), 50), np.full(t.size, count)].ravel()
+
+    def jacobian(p):
+        by_amp = np.exp(-t / p[-1]) / 0.1
+        entries = np.stack([by_amp, by_amp * p[:-1, None] * t / p[-1] ** 2], -1).ravel()
+        return sparse.csr_array((entries, columns, 2 * np.arange(t.size + 1)))
+
+    run = partial(bootfit.fit_curve, decay, t, y, yerr=0.1, shared=["tau"])
+    ours, fit, start = warm(run), run(), np.ones(count + 1)
+    params, errors = (np.r_[found["amp"], found["tau"][0]] for found in (fit.params, fit.stderr))
+    for label, options, target in (
+        ("sparse `least_squares`", {"jac_sparsity": jacobian(start) != 0}, 5),
+        ("the same with its Jacobian by hand", {"jac": jacobian}, 2),
+    ):
+        peer = partial(optimize.least_squares, residuals, start, **options)
+        apart = disagreement(params, peer().x, errors)
+        job = "a decay time shared by 1,000 groups of 50, with errors"
+        report(job, ours, label, warm(peer), target, apart)
+
+
+def core_bootstrap():
+    columns, model, n = line(100), models.Line(), 20_000
+    data = core.Data(*columns)
+    run = partial(core.bootstrap, jax.random.key(0), model, data, core.solve(model, data), n)
+    ours = warm(lambda: run().status.block_until_ready()) / n
+    theirs = Race("", bootfit.fit_line(*columns), n).time
+    report("`core.bootstrap` of a line, N = 100", ours, "our `fit.bootstrap`", theirs, 1 / 1.5)
+
+
 def single_fits():
     columns = line(100)
     theirs = warm(partial(peers.scipy_line, with_variances(columns)), 30)
@@ -315,7 +355,18 @@ def real_tables(folder):
 
 JOBS = {
     job.__name__: job
-    for job in (lines, other_models, surfaces, peaks, single_fits, groups, fresh_processes, reading)
+    for job in (
+        lines,
+        other_models,
+        surfaces,
+        peaks,
+        shared_decay,
+        core_bootstrap,
+        single_fits,
+        groups,
+        fresh_processes,
+        reading,
+    )
 }
 
 if __name__ == "__main__":

@@ -11,17 +11,15 @@ LAYERS = [
     "core",
     "models",
     "inputs",
-    "runner",
-    "engine",
-    "results",
-    "fitting",
+    "batch",
+    "inference",
     "files",
     "reports",
     "plots",
+    "results",
+    "fitting",
     "command",
 ]
-#: Methods such as ``fit.plot()`` hand over to the layers above when they are called.
-HANDS_OVER = "results/presentation.py"
 ROOT = Path(bootfit.__file__).parent
 
 
@@ -42,7 +40,7 @@ def test_layers():
         and name[1:]
         and name[1] in LAYERS[LAYERS.index(file.split("/")[0]) + 1 :]
     ]
-    assert {file for file, _ in upward} == {HANDS_OVER}
+    assert upward == []
 
 
 def test_one_file_imports_jaxopt():

@@ -4,7 +4,7 @@ import pytest
 from independent import X, Y, simulate, values
 from pytest import approx
 
-from bootfit import InputError, fit_curve, fit_line
+from bootfit import InputError, fit_curve, fit_line, fit_polynomial
 
 
 def test_shapes_follow_numpy():
@@ -110,10 +110,10 @@ def test_only_x_and_y_make_a_batch(options, message):
 
 
 def test_a_start_makes_no_batch():
-    with pytest.raises(InputError, match="one data set"):
+    with pytest.raises(InputError, match=r"c an array of shape \(3,\)"):
         fit_curve(lambda x, c: c * x, X, Y, {"c": np.ones(3)})
     with pytest.raises(InputError, match="does not broadcast"):
-        fit_curve(lambda x, c: c * x, X, [Y, Y], {"c": np.ones((3, 1))})
+        fit_line(X, [Y, Y], pivot=np.ones((3, 1)))
 
 
 @pytest.mark.parametrize("labels", [["a", "b", "c", "d"], [0, 1, 5, 6]])
@@ -138,6 +138,12 @@ def test_columns_named_later_are_those_of_the_fit(container):
     assert fit.sandwich("c") == approx(fit.sandwich(clusters))
     by_name, by_value = (fits["b"].bootstrap(20, clusters=c) for c in ("c", clusters[20:]))
     assert by_name.stderr == by_value.stderr
+
+
+def test_batches_that_need_lapack_do_not_deadlock():
+    x, y, _, dy = simulate(30, sets=(2000,))
+    for _ in range(30):
+        assert fit_polynomial(x, y, 1, dy).ok.all()
 
 
 def test_groups_and_leading_axes_do_not_mix():

@@ -8,8 +8,8 @@ from pytest import approx
 from scipy import stats
 
 from bootfit import FitWarning, InputError, fit_line, fit_polynomial
+from bootfit.batch import devices
 from bootfit.core.resample import threefry
-from bootfit.runner import devices
 
 
 def test_the_notebook_example():

@@ -57,6 +57,14 @@ CASES = {
         models.Curve(bent(t), {"a": 0.0, "b": 1.0}, scatter=True),
         line_data(t, xerr=None),
     ),
+    "robust polynomial, limits, a prior": lambda t: (
+        models.Polynomial(2, robust=True, scatter=True, priors={"x": (1 + t, 0.1 + t)}),
+        line_data(t, xerr=None, upper=X > 10),
+    ),
+    "counts": lambda t: (
+        models.Curve(bent(t), {"a": 30.0, "b": 1.0}, noise="poisson"),
+        core.Data(x=X + t * U, y=np.round(30 + Y)),
+    ),
     "likelihood": lambda t: (
         models.Likelihood(normal(t), {"mean": 0.0, "sd": 5.0}),
         core.Data(rows=Y + t * TILT, weights=W + t),
@@ -98,7 +106,9 @@ def test_derivatives_match_finite_differences(float64, case, method):
         return jax.jvp(jax.value_and_grad(output), (t,), (1.0,))
 
     step = 1e-4
-    found = jax.jit(jax.vmap(derivatives))(0.05 + step * np.arange(-1, 2))
+    unoptimised = {"xla_backend_optimization_level": 0, "xla_llvm_disable_expensive_passes": True}
+    compiled = jax.jit(jax.vmap(derivatives), compiler_options=unoptimised)
+    found = compiled(0.05 + step * np.arange(-1, 2))
     value, reverse, forward, second = np.reshape(found, (4, 3))
     assert reverse[1] == approx((value[2] - value[0]) / (2 * step), rel=1e-4)
     assert forward[1] == approx(reverse[1], rel=1e-8)
@@ -150,8 +160,8 @@ def test_the_core_has_the_guards_of_the_fit_functions(float64):
     censored = replace(plain, upper=X > 10)
     with pytest.raises(InputError, match="needs a residual for every row"):
         core.bootstrap(key, model, censored, core.solve(model, censored), method="wild")
-    with pytest.raises(InputError, match="other points"):
-        core.solve(models.Curve(lambda x, a: a * (x - x.mean()), {"a": 1.0}), plain)
+    with pytest.raises(InputError, match="cannot take xerr"):
+        core.solve(models.Curve(lambda x, a: a * (x - x.mean()), {"a": 1.0}), core.Data(X, Y, DX))
     with pytest.raises(InputError, match="no uncertainty"):
         core.solve(models.Line("york"), plain)
     for data in (

@@ -16,9 +16,8 @@ from independent import simulate, values
 from pytest import approx
 
 from bootfit import FitWarning, InputError, fit_line, fit_surface
-from bootfit.engine import programs, replicates
-from bootfit.runner import archive, checkpoint
-from bootfit.runner.devices import Placement
+from bootfit.batch import archive, checkpoint, programs, replicates
+from bootfit.batch.devices import Placement
 
 
 @pytest.fixture(scope="module")

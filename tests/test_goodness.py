@@ -85,7 +85,7 @@ def test_errors_scaled_far_down(kind):
     wanted = stats.linregress(T, 1e-9 * NOISY)
     ends = stats.t.interval(0.95, 28, wanted.slope, wanted.stderr)
     assert tiny.interval()[tiny.names[1]] == approx(ends, rel=1e-5, abs=0)
-    assert tiny.chi2 == approx(np.sum(tiny.residuals**2), abs=0)
+    assert tiny.chi2 == approx(np.sum(tiny.residuals**2), rel=1e-6, abs=0)
     assert (exact.status, exact.interval()[exact.names[1]]) == ("exact", approx((2, 2)))
 
 

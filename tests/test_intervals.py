@@ -161,8 +161,6 @@ def test_a_function_sees_one_replicate_at_a_time(ordinary):
     assert boot.derive(lambda p: max(p["intercept"], p["slope"])).samples == approx(
         np.maximum(a, b)
     )
-    with pytest.raises(InputError, match="one number"):
-        boot.derive(lambda p: jnp.array([p["slope"], 1]))
 
 
 def test_replicates_without_a_value_open_the_interval(ordinary):

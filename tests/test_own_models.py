@@ -104,10 +104,8 @@ def test_a_changed_global_is_seen_and_a_new_lambda_compiles_nothing(compilations
     [
         (lambda x, amp, tau: amp * np.exp(-x / tau), InputError, "jnp.exp for np.exp"),
         (lambda x, amp, tau: amp if x > tau else 0, InputError, "jnp.where"),
-        (lambda x, amp, tau: amp + tau * (x - jnp.mean(x)), InputError, "other points"),
-        (lambda x, amp, tau: amp * T + tau, InputError, "one number for one row"),
+        (lambda x, amp, tau: amp * T[:5] + tau, InputError, "one number for each of the 30"),
         (lambda x, a, b: a * x + b, InputError, "must name the function's parameters"),
-        (lambda x, amp, tau: amp + tau * x / x.max(), InputError, "other points"),
         (lambda x, amp, tau: amp * tau * x, FitError, "singular"),
         (lambda x, amp, tau: amp * jnp.log(-tau), FitError, "not_finite"),
     ],

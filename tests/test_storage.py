@@ -16,7 +16,7 @@ from pytest import approx
 from scipy import stats
 
 from bootfit import FitWarning, InputError, fit_curve, fit_line, fit_plane, fit_polynomial, load
-from bootfit.runner import archive
+from bootfit.batch import archive
 
 STORED = Path(__file__).parent / "stored"
 

@@ -60,7 +60,7 @@ def test_map_coordinates():
     centred, mapped = fit_surface(x, y, z, 4), fit_surface(x + 6e5, y + 5e6, z, 4)
     assert mapped.residuals == approx(centred.residuals, abs=1e-7)
     u, v = (np.array([x + 6e5, y + 5e6]).T - mapped.local.centre).T / mapped.local.scale[:, None]
-    powers = zip(mapped.model.powers, mapped.local.coefficients.values(), strict=True)
+    powers = zip(mapped.model.mean.powers, mapped.local.coefficients.values(), strict=True)
     assert sum(c * u**i * v**j for (i, j), c in powers) == approx(z - mapped.residuals)
 
 

@@ -8,8 +8,7 @@ import numpy as np
 from independent import simulate, values
 
 import bootfit
-from bootfit.engine import replicates
-from bootfit.runner import checkpoint
+from bootfit.batch import checkpoint, replicates
 
 REPLICATES, SETS = 40_003, 203
 

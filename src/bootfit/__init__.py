@@ -8,13 +8,14 @@ from bootfit.errors import FitError, FitWarning, InputError
 if TYPE_CHECKING:
     from bootfit import core, files, models, plots, reports
     from bootfit.files import read_image, read_table
+    from bootfit.fitting.assembled import fit
     from bootfit.fitting.linear import fit_line, fit_plane
     from bootfit.fitting.polynomial import fit_polynomial, fit_surface
     from bootfit.fitting.user import fit_curve, fit_likelihood
     from bootfit.inputs.logs import log10, symmetric_error
     from bootfit.results.bootstrap import Bootstrap
     from bootfit.results.fit import Fit
-    from bootfit.results.storage import load
+    from bootfit.results.loading import load
 
 __version__ = "0.1.0"
 
@@ -26,6 +27,7 @@ __all__ = [
     "InputError",
     "core",
     "files",
+    "fit",
     "fit_curve",
     "fit_likelihood",
     "fit_line",
@@ -45,13 +47,14 @@ __all__ = [
 # Loaded on first use, so that `bootfit --help` and reading a file do not wait for JAX.
 _HOMES = {
     "files": ("read_image", "read_table"),
+    "fitting.assembled": ("fit",),
     "fitting.linear": ("fit_line", "fit_plane"),
     "fitting.polynomial": ("fit_polynomial", "fit_surface"),
     "fitting.user": ("fit_curve", "fit_likelihood"),
     "inputs.logs": ("log10", "symmetric_error"),
     "results.bootstrap": ("Bootstrap",),
     "results.fit": ("Fit",),
-    "results.storage": ("load",),
+    "results.loading": ("load",),
 }
 
 

@@ -1,6 +1,7 @@
 """The command's options."""
 
 import math
+import re
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -51,7 +52,9 @@ def parse(argv: Sequence[str] | None) -> Namespace:
         command.add_argument("file", metavar="FILE", help="a table, or - for standard input")
         _add_columns(command.add_argument_group("columns").add_argument, name)
         add_model = _add_surface if name == "surface" else _add_linear
-        add_model(command.add_argument_group("model").add_argument, name)
+        add = command.add_argument_group("model").add_argument
+        add_model(add, name)
+        _add_noise(add)
         for title, add_options in (
             ("rows and file format", _add_reading),
             ("uncertainty", _add_uncertainty),
@@ -93,8 +96,9 @@ def _add_columns(add: Add, command: str) -> None:
     add("--counts", metavar="COL", help="how many times each row was observed")
     if not surface:
         add("--rho", metavar="COL", help="correlation of the x and y errors, or a constant")
-        for side in ("upper", "lower"):
-            add(f"--{side}", metavar="COL", help=f"flags the {side} limits on y: 1, true, < or >")
+    for side in ("upper", "lower"):
+        meaning = f"flags the {side} limits on {'yz'[surface]}: 1, true, < or >"
+        add(f"--{side}", metavar="COL", help=meaning)
 
 
 def _add_linear(add: Add, command: str) -> None:
@@ -108,18 +112,31 @@ def _add_linear(add: Add, command: str) -> None:
         metavar="X",
         help="the x of the intercept, as fitted: with --log-x, give 2.3 for 200",
     )
-    add("--fix", type=_setting, action="append", metavar="NAME=VALUE", help="such as scatter=0")
+
+
+def _add_noise(add: Add) -> None:
+    add("--noise", choices=("gaussian", "poisson"), default="gaussian", help="poisson for counts")
     add("--robust", action="store_true", help="discount outliers, with Student-t residuals")
+    add("--fix", type=_setting, action="append", metavar="NAME=VALUE", help="such as scatter=0")
+    add("--prior", type=_prior, action="append", metavar="NAME=VALUE,ERROR", help="a constraint")
 
 
 def _add_surface(add: Add, command: str) -> None:
     add("--degree", type=_whole(0), nargs="+", default=[2], metavar="N", help="total (2), or x y")
     add("--origin", type=_number, nargs=2, default=[0, 0], metavar=("X", "Y"), help="of the terms")
+    add("--scatter", action="store_true", help="also fit an intrinsic scatter along z")
     add("--peak", action="store_true", help="also report the stationary point, with its errors")
 
 
 def _add_reading(add: Add) -> None:
     add("--by", metavar="COL", help="one fit for each label in this column")
+    add(
+        "--shared",
+        nargs="+",
+        action="extend",
+        metavar="NAME",
+        help="parameters common to --by's fits",
+    )
     add("--where", action="append", default=[], metavar="TEST", help="such as 'z<0.1'")
     add(
         "--missing",
@@ -178,6 +195,7 @@ def _add_computing(add: Add) -> None:
 def _conflict(args: Namespace) -> str | None:
     for needed, options in (
         ("bootstrap", ("method", "strata", "clusters", "corner")),
+        ("by", ("shared",)),
         ("plot", ("xlabel", "ylabel")),
         ("distributed", ("coordinator", "processes", "process_id")),
     ):
@@ -225,6 +243,14 @@ _setting = _checked(
     lambda pair: bool(pair[0]),
     "NAME=VALUE",
 )
+
+
+def _read_prior(text: str) -> tuple[str, tuple[float, ...]]:
+    name, _, numbers = text.rpartition("=")
+    return name.strip(), tuple(map(float, re.split(r",|±|\+/?-", numbers)))
+
+
+_prior = _checked(_read_prior, lambda pair: pair[0] and len(pair[1]) == 2, "NAME=VALUE,ERROR")
 
 
 def _devices(text: str) -> int | str:

@@ -21,8 +21,8 @@ LABELS, FLAGS = ("by", "strata", "clusters"), ("upper", "lower")
 NUMBERS = ("weights", "counts", "rho")
 #: What ``--missing`` takes to say that every other number in the file is meant.
 NO_SENTINEL = "nothing"
-_YES = {"1", "1.0", "1,0", "true", "t", "yes", "y"}
-_NO = {"0", "0.0", "0,0", "false", "f", "no", "n", "=", "", "nan", "na", "n/a", "-", "--", "..."}
+_YES = {"1", "true", "t", "yes", "y"}
+_NO = {"0", "false", "f", "no", "n", "=", "", "nan", "na", "n/a", "-", "--", "..."}
 _SIGNS = {"upper": {"<", "<=", "≤"}, "lower": {">", ">=", "≥"}}
 
 
@@ -83,7 +83,7 @@ def read(args: Namespace) -> Columns:
     # A row that is left out for one gap must not be refused for what else it holds.
     gaps = np.any([np.ma.getmaskarray(table[axis.key]) for axis in axes], 0)
     for axis in axes:
-        own_limits = limits & (axis.role == "y")
+        own_limits = limits & (axis is axes[-1])
         # A limit may be any number, and its error any placeholder.
         for key in () if NO_SENTINEL in args.missing else (axis.key, *axis.errors.values()):
             if _constant(key) is None:
@@ -241,7 +241,8 @@ def _add_axis(
 
 def _flags(table: Table, key: str, side: str) -> np.ndarray:
     spellings, place = np.unique(table[key].filled(""), return_inverse=True)
-    words = [str(spelling).strip().lower() for spelling in spellings]
+    # A program may write a flag as it does any number: 1.0, or 1.000e+00.
+    words = [re.sub(r"(?<=\d)[.,]0*(e\+0+)?$", "", str(word).strip().lower()) for word in spellings]
     known = _YES.union(_NO, *_SIGNS.values())
     if (unknown := np.array([word not in known for word in words])[place]).any():
         row = int(unknown.argmax())
@@ -253,7 +254,7 @@ def _flags(table: Table, key: str, side: str) -> np.ndarray:
 
 
 def _from_image(args: Namespace) -> Columns:
-    for_tables = ["x", "y", "z", "log_x", "log_y", "log_z", "weights", "counts", *LABELS]
+    for_tables = ["x", "y", "z", "log_x", "log_y", "log_z", "weights", "counts", *LABELS, *FLAGS]
     for_tables += [f"z_{form}" for form in ERROR_FORMS if form != "error"]
     if any(getattr(args, name, None) is not None for name in for_tables) or args.where:
         raise InputError(f"{args.file} is an image, which has no columns to choose, filter or log")

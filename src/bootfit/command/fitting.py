@@ -55,6 +55,11 @@ def _fit(args: Namespace, columns: Columns) -> Any:
             "y", "yerr", "z", "zerr", "rho", "upper", "lower", "weights", "counts", "by"
         ),
         "scale_errors": SCALINGS[args.scale_errors],
+        "shared": args.shared,
+        "noise": args.noise,
+        "robust": args.robust,
+        "fixed": dict(args.fix) if args.fix else None,
+        "priors": dict(args.prior) if args.prior else None,
         "nan_policy": "omit" if args.omit_nan else "raise",
         "devices": args.devices,
         "dtype": "float32" if args.float32 else None,
@@ -62,13 +67,12 @@ def _fit(args: Namespace, columns: Columns) -> Any:
     }
     if args.command == "surface":
         degree = args.degree[0] if len(args.degree) == 1 else tuple(args.degree)
-        return bootfit.fit_surface("x", degree=degree, origin=tuple(args.origin), **options)
+        options |= {"degree": degree, "origin": tuple(args.origin), "scatter": args.scatter}
+        return bootfit.fit_surface("x", **options)
     pivot = args.pivot or [0.0]
     options |= {
         "likelihood": args.likelihood,
         "pivot": pivot[0] if len(pivot) == 1 else pivot,
-        "fixed": dict(args.fix) if args.fix else None,
-        "robust": args.robust,
     }
     if args.command == "line":
         return bootfit.fit_line("x", **columns.given("xerr"), **options)

@@ -34,6 +34,8 @@ class Data:
         Any pytree with rows on its first axis, for ``models.Likelihood``.
     counts
         How many times each row was observed.
+    grid
+        For a function of the whole array: all of x, where the rows hold only a part of it.
     """
 
     x: Any = None
@@ -47,13 +49,23 @@ class Data:
     lower: Any = None
     rows: Any = None
     counts: Any = None
+    grid: Any = None
+
+
+class Grid(NamedTuple):
+    #: Laid out like ``Data.x``, in the order given, with the rows that were left out.
+    x: Any
+    #: Each row's place in it.
+    places: Any
 
 
 class Sample(NamedTuple):
-    """Rows in a problem's own coordinates. The objective is Σ weights × deviance(row)."""
+    """Rows in an objective's own coordinates. The objective is Σ weights × deviance(row)."""
 
     rows: Any
     weights: Array
+    #: The centres of the priors, which are measurements too.
+    centres: Array | None = None
 
 
 def choose(condition: Array, chosen: Tree, otherwise: Tree) -> Tree:
@@ -79,6 +91,7 @@ def float_type(data: Data) -> Any:
 def as_rows(data: Data) -> Data:
     """Give every entry a row axis and one floating dtype, and fill in unit weights."""
     data = jax.tree.map(jnp.asarray, data)
+    grid, data = cast(data.grid, float_type(data)), replace(data, grid=None)
     n = len(jax.tree.leaves((data.y, data.rows))[0])
     dtype = float_type(data)
 
@@ -93,7 +106,7 @@ def as_rows(data: Data) -> Data:
     numbers = replace(data, upper=None, lower=None, rows=None)
     upper, lower = jax.tree.map(lambda mask: mask.astype(bool), (data.upper, data.lower))
     numbers = jax.tree.map(lambda leaf: leaf.astype(dtype), numbers)
-    return replace(numbers, upper=upper, lower=lower, rows=data.rows)
+    return replace(numbers, upper=upper, lower=lower, rows=data.rows, grid=grid)
 
 
 def make_finite(data: Data) -> tuple[Data, Array]:
@@ -102,6 +115,7 @@ def make_finite(data: Data) -> tuple[Data, Array]:
     The weights come back as each row's multiplier: its count times its relative weight, which
     averages 1. Also returns whether any row that had weight was unsound.
     """
+    grid, data = data.grid, replace(data, grid=None)
     counts = jnp.ones_like(data.weights) if data.counts is None else data.counts
     wanted = (data.weights != 0) & (counts != 0)
     data = _fill_errors_of_limits(data, jnp.where(wanted, counts, 0))
@@ -117,7 +131,7 @@ def make_finite(data: Data) -> tuple[Data, Array]:
     relative, counts = jnp.where(used, data.weights, 0), jnp.where(used, counts, 0)
     weights = counts * _ratio(relative, jax.lax.stop_gradient(relative.max()))
     weights *= _ratio(counts.sum(), weights.sum())
-    return replace(cleaned, weights=weights, counts=counts), jnp.any(wanted & ~sound)
+    return replace(cleaned, weights=weights, counts=counts, grid=grid), jnp.any(wanted & ~sound)
 
 
 def unequally_weighted(data: Data) -> Array:

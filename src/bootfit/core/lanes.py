@@ -10,26 +10,26 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from bootfit.core.problem import Problem
+from bootfit.core.objective import Objective
 
 
 class Lanes(NamedTuple):
-    """How many lanes there are, and ``vmap``'s axes for their problems and samples."""
+    """How many lanes there are, and ``vmap``'s axes for their objectives and samples."""
 
     #: None for one solve with no axis of lanes at all.
     size: int | None = None
-    problem_axes: Any = 0
+    objective_axes: Any = 0
     sample_axes: Any = 0
 
     def each(self, function: Callable[..., Any], *axes: Any) -> Callable[..., Any]:
-        """Map ``function(problem, sample, …)`` over the lanes, which come out last."""
+        """Map ``function(objective, sample, …)`` over the lanes, which come out last."""
         if self.size is None:
             return function
-        in_axes = (self.problem_axes, self.sample_axes, *axes)
+        in_axes = (self.objective_axes, self.sample_axes, *axes)
         return jax.vmap(function, in_axes, -1, axis_size=self.size)
 
-    def last(self, problem: Problem, sample: Any) -> Problem:
-        return self.each(lambda problem, _: problem)(problem, sample)
+    def last(self, objective: Objective, sample: Any) -> Objective:
+        return self.each(lambda objective, _: objective)(objective, sample)
 
     def first(self, tree: Any) -> Any:
         return tree if self.size is None else jax.tree.map(lambda a: jnp.moveaxis(a, -1, 0), tree)

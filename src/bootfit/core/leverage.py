@@ -12,9 +12,9 @@ from jax import Array
 
 from bootfit.core.data import Sample
 from bootfit.core.linalg import invert_free
-from bootfit.core.problem import Problem
+from bootfit.core.objective import Objective, with_mean
 from bootfit.core.sums import expand_densely
-from bootfit.core.uncertainty import design_row, estimated, on_bound
+from bootfit.core.uncertainty import design_row, estimated, on_bound, prior_slopes
 
 #: Above this leverage a row alone sets a parameter, and its residual says nothing of its noise.
 MOST_LEVERAGE = 1 - 1e-4
@@ -35,19 +35,20 @@ class Hat(NamedTuple):
     variance: Any
 
 
-def hat(problem: Problem, theta: Array, sample: Sample, counts: Array) -> Hat:
+def hat(objective: Objective, theta: Array, sample: Sample, counts: Array) -> Hat:
     weights = sample.weights
-    free = estimated(problem, theta)[: problem.n_mean or None]
-    if problem.n_mean:
-        design = jax.vmap(lambda row: design_row(problem, theta, row))(sample.rows)
-        noise, variances = jax.vmap(lambda row: problem.noise(theta, row))(sample.rows)
+    free = estimated(objective, theta)[: objective.n_mean or None]
+    if objective.n_mean:
+        design = jax.vmap(lambda row: design_row(objective, theta, row))(sample.rows)
+        noise, variances = jax.vmap(lambda row: with_mean(objective).noise(theta, row))(sample.rows)
         residuals = noise / jnp.sqrt(variances)
-        variance = weights @ residuals**2 / (weights.sum() - free.sum())
+        variance = weights @ residuals**2 / objective.dof(weights.sum())
     else:
-        design, residuals = _likelihood_design(problem, theta, sample), jnp.ones_like(weights)
+        design, residuals = _likelihood_design(objective, theta, sample), jnp.ones_like(weights)
         variance = residuals[0]
     design = jnp.where(free, design, 0)
-    gram = (weights[:, None] * design).T @ design
+    priors = jnp.where(free, prior_slopes(objective, theta)[:, : len(free)], 0)
+    gram = (weights[:, None] * design).T @ design + priors.T @ priors
     padding = jnp.where(jnp.diag(gram) > 0, 64 * jnp.finfo(gram.dtype).eps * jnp.diag(gram), 1)
     factor = jnp.linalg.cholesky(gram + jnp.diag(padding))
     whitening = jax.scipy.linalg.solve_triangular(factor, jnp.diag(free + 0 * padding), lower=True)
@@ -56,26 +57,40 @@ def hat(problem: Problem, theta: Array, sample: Sample, counts: Array) -> Hat:
     return Hat(basis, whitening, leverage, residuals, variance)
 
 
-def influence(problem: Problem, theta: Array, sample: Sample) -> Array:
+def influence(objective: Objective, theta: Array, sample: Sample) -> Array:
     """The derivative of θ with respect to each row's weight, of shape (N, P)."""
-    curvature = expand_densely(problem, theta, sample, gauss_newton=problem.quadratic).curvature
-    if problem.gauss_newton_search and not problem.quadratic:
+    gradients = jax.vmap(jax.grad(objective.deviance), (None, 0))(theta, sample.rows)
+    return -gradients @ _inverse_curvature(objective, theta, sample)
+
+
+def from_priors(objective: Objective, theta: Array, sample: Sample) -> Array:
+    """The covariance that θ has from the noise in the priors' centres."""
+    pulls = 2 * prior_slopes(objective, theta) @ _inverse_curvature(objective, theta, sample)
+    return pulls.T @ pulls
+
+
+def _inverse_curvature(objective: Objective, theta: Array, sample: Sample) -> Array:
+    curvature = expand_densely(
+        objective, theta, sample, gauss_newton=objective.form.quadratic
+    ).curvature
+    if objective.form.gauss_newton_search and not objective.form.quadratic:
         # On a bound this is no minimum, and the Hessian may not be positive definite.
-        outer = expand_densely(problem, theta, sample, gauss_newton=True).curvature
-        curvature = jnp.where(on_bound(problem, theta).any(), outer, curvature)
-    inverse, _ = invert_free(curvature, estimated(problem, theta))
-    return -jax.vmap(jax.grad(problem.deviance), (None, 0))(theta, sample.rows) @ inverse
+        outer = expand_densely(objective, theta, sample, gauss_newton=True).curvature
+        curvature = jnp.where(on_bound(objective, theta).any(), outer, curvature)
+    return invert_free(curvature, estimated(objective, theta))[0]
 
 
-def sandwich(problem: Problem, theta: Array, sample: Sample, counts: Array) -> Array:
+def sandwich(objective: Objective, theta: Array, sample: Sample, counts: Array) -> Array:
     """The HC3 covariance of θ: the sum of the squared changes from leaving out each row."""
-    fit, each = hat(problem, theta, sample, counts), _per_repeat(sample.weights, counts)
+    fit, each = hat(objective, theta, sample, counts), _per_repeat(sample.weights, counts)
     alone = fit.leverage > MOST_LEVERAGE
-    changes = influence(problem, theta, sample) / jnp.where(alone, 1, 1 - fit.leverage)[:, None]
+    changes = influence(objective, theta, sample) / jnp.where(alone, 1, 1 - fit.leverage)[:, None]
     # A row with no usable residual is given the variance of the rest.
     unseen = jnp.where(alone, sample.weights * fit.variance, 0)
     pulls, size = fit.basis @ fit.whitening, len(fit.whitening)
     seen = ((sample.weights * each)[:, None] * changes).T @ changes
+    if sample.centres is not None:
+        seen += from_priors(objective, theta, sample)
     return seen.at[:size, :size].add((unseen[:, None] * pulls).T @ pulls)
 
 
@@ -97,15 +112,15 @@ def _per_repeat(weights: Array, counts: Array) -> Array:
     return weights / jnp.where(counts > 0, counts, 1)
 
 
-def _likelihood_design(problem: Problem, theta: Array, sample: Sample) -> Array:
+def _likelihood_design(objective: Objective, theta: Array, sample: Sample) -> Array:
     """For each row, the d whose 2 d dᵀ matches its curvature along its own influence.
 
     That is exact wherever a row sees the parameters through one number, as in a regression.
     """
 
     def of_row(row: Any, pull: Array) -> Array:
-        bent = jax.jvp(lambda at: jax.grad(problem.deviance)(at, row), (theta,), (pull,))[1]
+        bent = jax.jvp(lambda at: jax.grad(objective.deviance)(at, row), (theta,), (pull,))[1]
         bend = bent @ pull
         return jnp.where(bend > 0, bent / jnp.sqrt(2 * jnp.where(bend > 0, bend, 1)), 0)
 
-    return jax.vmap(of_row)(sample.rows, influence(problem, theta, sample))
+    return jax.vmap(of_row)(sample.rows, influence(objective, theta, sample))

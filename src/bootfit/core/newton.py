@@ -1,6 +1,6 @@
 """One bound-aware Newton step, and the unit-free measure of how far the optimum is.
 
-Everything here, the problem included, may carry a last axis of lanes.
+Everything here, the objective included, may carry a last axis of lanes.
 """
 
 from typing import NamedTuple
@@ -10,7 +10,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from bootfit.core.linalg import add_to_diagonal, diagonal, is_definite, solve_free
-from bootfit.core.problem import Expansion, Problem
+from bootfit.core.objective import Expansion, Objective
 
 #: The distances from the optimum, in standard errors, at which a solve has converged.
 REPLICATE_TOLERANCE = 1e-3
@@ -24,27 +24,28 @@ class Direction(NamedTuple):
     definite: Array
 
 
-def held(problem: Problem, theta: Array, gradient: Array) -> Array:
+def held(theta: Array, gradient: Array, lower: Array, upper: Array) -> Array:
     """The coordinates that are pinned, or on a bound that the gradient pushes against."""
-    against_lower = (theta <= problem.lower) & (gradient >= 0)
-    against_upper = (theta >= problem.upper) & (gradient <= 0)
-    return against_lower | against_upper
+    return ((theta <= lower) & (gradient >= 0)) | ((theta >= upper) & (gradient <= 0))
 
 
 def direction(
-    problem: Problem, theta: Array, at: Expansion, damping: Array | None = None
+    objective: Objective, theta: Array, at: Expansion, damping: Array | None = None
 ) -> Direction:
     """The Newton step in the free coordinates, with ``damping`` added to the diagonal."""
     curvature = at.curvature if damping is None else add_to_diagonal(at.curvature, damping)
-    free = ~held(problem, theta, at.gradient)
+    free = ~held(theta, at.gradient, objective.lower, objective.upper)
     solution, pivots = solve_free(curvature, at.gradient[:, None], free)
     return Direction(-solution[:, 0], jnp.sum(at.gradient * solution[:, 0], 0), is_definite(pivots))
 
 
-def advance(problem: Problem, theta: Array, step: Array) -> Array:
-    """Follow ``step`` until it ends, meets a bound or exceeds the problem's reach."""
-    reach = problem.reach(theta)
-    low, high = jnp.maximum(problem.lower, theta - reach), jnp.minimum(problem.upper, theta + reach)
+def advance(objective: Objective, theta: Array, step: Array) -> Array:
+    """Follow ``step`` until it ends, meets a bound or exceeds the objective's reach."""
+    reach = objective.reach(theta)
+    low, high = (
+        jnp.maximum(objective.lower, theta - reach),
+        jnp.minimum(objective.upper, theta + reach),
+    )
     wall = jnp.where(step > 0, high, low)
     blocked = (wall != theta) & (step != 0)
     fraction = jnp.where(blocked, (wall - theta) / jnp.where(blocked, step, 1), jnp.inf)
@@ -52,11 +53,11 @@ def advance(problem: Problem, theta: Array, step: Array) -> Array:
     return jnp.where(fraction <= taken, wall, jnp.clip(theta + taken * step, low, high))
 
 
-def rounding_floor(problem: Problem, theta: Array, at: Expansion) -> Array:
+def rounding_floor(objective: Objective, theta: Array, at: Expansion) -> Array:
     """The decrement that rounding of the coordinates and the data alone can cause."""
-    grain = 4 * jnp.finfo(theta.dtype).eps * jnp.maximum(abs(theta), problem.least_magnitude)
-    from_coordinates = jnp.where(problem.free, abs(diagonal(at.curvature)) * grain**2, 0)
-    return problem.rounding + jnp.sum(from_coordinates, 0)
+    grain = 4 * jnp.finfo(theta.dtype).eps * jnp.maximum(abs(theta), objective.form.least_magnitude)
+    from_coordinates = jnp.where(objective.free, abs(diagonal(at.curvature)) * grain**2, 0)
+    return objective.rounding + jnp.sum(from_coordinates, 0)
 
 
 def decrement_at(distance: ArrayLike, dispersion: Array) -> Array:

@@ -9,7 +9,7 @@ from jax import Array
 from bootfit.core import uncertainty
 from bootfit.core.data import Data, Sample, as_rows, cast, make_finite
 from bootfit.core.newton import rounding_floor
-from bootfit.core.problem import Model, Problem
+from bootfit.core.objective import Model, Objective
 from bootfit.core.search import Minimum
 from bootfit.core.status import Flag, Status, first_failure, flag_if
 from bootfit.core.sums import expand
@@ -42,12 +42,12 @@ class Optimum(NamedTuple):
     leverage: Array
 
 
-def prepare(model: Model, data: Data) -> tuple[Problem, Sample]:
-    data, bad = make_finite(as_rows(data))
+def prepare(model: Model, data: Data) -> tuple[Objective, Sample]:
+    data, bad = make_finite(as_rows(model.with_grid(data)))
     for x in jax.tree.leaves(jax.lax.stop_gradient(data.x)):
         bad |= jnp.any(is_too_coarse(x.min(0), x.max(0)))
-    problem, sample = model.standardise(data)
-    return problem.failing_with(first_failure((bad, Status.BAD_INPUT))), sample
+    objective, sample = model.standardise(data)
+    return objective.failing_with(first_failure((bad, Status.BAD_INPUT))), sample
 
 
 def is_too_coarse(low: Any, high: Any) -> Any:
@@ -58,64 +58,64 @@ def is_too_coarse(low: Any, high: Any) -> Any:
 
 
 def single_precision_error(
-    problem: Problem, narrow: Problem, sample: Sample, found: Optimum
+    objective: Objective, narrow: Objective, sample: Sample, found: Optimum
 ) -> Array:
     """How far rounding to float32 moves this optimum, in standard errors.
 
-    ``narrow`` is the problem in float32. Rounding the rows acts like noise on their gradients,
+    ``narrow`` is the objective in float32. Rounding the rows acts like noise on their gradients,
     and rounding θ leaves a gradient that no float32 step can remove.
     """
 
-    def gradients(problem: Problem, theta: Array, rows: Any) -> Array:
-        return jax.vmap(jax.jacfwd(problem.deviance), (None, 0))(theta, rows)
+    def gradients(objective: Objective, theta: Array, rows: Any) -> Array:
+        return jax.vmap(jax.jacfwd(objective.deviance), (None, 0))(theta, rows)
 
     theta, rounded = found.theta, cast(found.theta, jnp.float32)
-    exact = gradients(problem, cast(rounded, theta.dtype), sample.rows)
+    exact = gradients(objective, cast(rounded, theta.dtype), sample.rows)
     noise = gradients(narrow, rounded, cast(sample.rows, jnp.float32)) - exact
-    drift = jnp.where(uncertainty.on_bound(problem, theta), 0, sample.weights @ exact)
+    drift = jnp.where(uncertainty.on_bound(objective, theta), 0, sample.weights @ exact)
     squares = jnp.outer(drift, drift) + (sample.weights[:, None] * noise).T @ noise
     error = jnp.sqrt(abs(jnp.sum(squares * found.theta_cov))) / (2 * found.dispersion)
     return jnp.where(found.flags & Flag.EXACT == 0, error, jnp.inf)
 
 
-def describe(problem: Problem, sample: Sample, found: Minimum) -> Optimum:
+def describe(objective: Objective, sample: Sample, found: Minimum) -> Optimum:
     n = sample.weights.sum()
     theta, at = found.theta, found.at
-    if problem.gauss_newton_errors != problem.gauss_newton_search:
-        at = expand(problem, theta, sample, gauss_newton=problem.gauss_newton_errors)
+    if objective.form.least_squares != objective.form.gauss_newton_search:
+        at = expand(objective, theta, sample, gauss_newton=objective.form.least_squares)
 
-    exact = problem.estimates_noise & (at.value <= rounding_floor(problem, theta, at))
-    dispersion = problem.dispersion(at.value, n)
-    theta_cov, definite = uncertainty.coordinate_covariance(problem, theta, at, dispersion)
-    cov = uncertainty.parameter_covariance(problem, theta, at, theta_cov)
-    bounded = uncertainty.on_bound(problem, theta)
+    exact = objective.form.estimates_noise & (at.value <= rounding_floor(objective, theta, at))
+    dispersion = objective.dispersion(at.value, n)
+    theta_cov, definite = uncertainty.coordinate_covariance(objective, theta, at, dispersion)
+    cov = uncertainty.parameter_covariance(objective, theta, at, theta_cov)
+    bounded = uncertainty.on_bound(objective, theta)
     flags = (
-        problem.flags(theta, theta_cov, sample)
+        objective.flags(theta, theta_cov, sample)
         | flag_if(exact, Flag.EXACT)
         | flag_if(found.rival_gap < CLOSE_RIVAL, Flag.RIVAL_MINIMA)
         | flag_if(found.spike, Flag.THROUGH_ERROR_FREE_POINT)
-        | flag_if(problem.has_scatter and bounded[problem.n_mean], Flag.SCATTER_AT_ZERO)
-        | flag_if(bounded[: problem.n_mean or None].any(), Flag.AT_BOUND)
+        | flag_if(objective.form.has_scatter and bounded[objective.n_mean], Flag.SCATTER_AT_ZERO)
+        | flag_if(bounded[: objective.n_mean or None].any(), Flag.AT_BOUND)
     )
     inexact = flags & Flag.EXACT == 0
     restriction = leverage = jnp.zeros_like(n)
-    if problem.has_scatter:
-        restriction, leverage = uncertainty.restriction(problem, theta, sample)
+    if objective.form.has_scatter:
+        restriction, leverage = uncertainty.restriction(objective, theta, sample)
     return Optimum(
         theta=theta,
         theta_cov=jnp.where(inexact, theta_cov, 0),
-        params=problem.params(theta),
+        params=objective.params(theta),
         cov=jnp.where(inexact, cov, 0),
-        cross_cov=jax.jacfwd(problem.params)(theta) @ theta_cov,
-        deviance=at.value + problem.offset(sample),
+        cross_cov=jax.jacfwd(objective.params)(theta) @ theta_cov,
+        deviance=at.value + objective.offset(sample),
         dispersion=dispersion,
-        dof=n - problem.free[: problem.n_mean or None].sum(),
+        dof=objective.dof(n),
         status=first_failure(
             (found.status != Status.OK, found.status), (~definite, Status.SINGULAR)
         ),
         flags=jnp.asarray(flags),
         rival_gap=found.rival_gap,
-        may_have_rivals=jnp.asarray(problem.may_have_rivals(theta, sample)),
+        may_have_rivals=jnp.asarray(objective.may_have_rivals(theta, sample)),
         restriction=restriction,
         leverage=leverage,
     )

@@ -10,9 +10,8 @@ import numpy as np
 from jax import Array
 from jax.scipy.special import ndtr, ndtri
 
-from bootfit.core.data import Data, Sample
-from bootfit.core.problem import STATIC, Problem
-from bootfit.errors import InputError
+from bootfit.core.data import Sample
+from bootfit.core.objective import STATIC, Objective, with_mean
 
 METHODS = ("pairs", "residual", "wild", "parametric")
 ROTATIONS = ((13, 15, 26, 6), (17, 29, 16, 24))
@@ -39,41 +38,60 @@ class Design:
     residuals: Any = None
     #: How many rows each one stands for, where those are drawn without being written out.
     counts: Any = None
+    #: The factor by which the fit's errors were scaled, which its priors share.
+    prior_scale: Any = 1.0
     method: str = field(default="pairs", metadata=STATIC)
     #: Whether the weights are relative, so that every replicate keeps their total.
     relative: bool = field(default=False, metadata=STATIC)
 
 
 class Change(NamedTuple):
-    """What a replicate has in place of the sample's own rows or weights."""
+    """What a replicate has in place of the sample's own rows, weights or priors' centres."""
 
     rows: Any = None
     weights: Any = None
+    centres: Any = None
+
+    def axes(self, unchanged: int | None) -> Sample:
+        """``vmap``'s axes for the samples of lanes of changes."""
+        axes: list[Any] = [unchanged if part is None else 0 for part in self]
+        return Sample(*axes)
 
     def applied_to(self, sample: Sample) -> Sample:
-        return Sample(*(old if new is None else new for old, new in zip(sample, self, strict=True)))
-
-
-def check_method(method: str, data: Data) -> None:
-    """Refuse a method that these data rule out."""
-    if method not in METHODS:
-        raise InputError(f"method must be one of {', '.join(METHODS)}; got {method!r}")
-    if method != "pairs" and jax.tree.leaves((data.rows, data.upper, data.lower)):
-        raise InputError(
-            f"the {method} bootstrap needs a residual for every row, which limits and "
-            'fit_likelihood do not have; use method="pairs"'
-        )
+        return sample._replace(**{k: new for k, new in self._asdict().items() if new is not None})
 
 
 def draw(
-    key: Array, replicate: Array, design: Design, problem: Problem, theta: Array, sample: Sample
+    key: Array,
+    replicate: Array,
+    design: Design,
+    objective: Objective,
+    theta: Array,
+    sample: Sample,
+    picks: Array | None = None,
 ) -> Change:
-    """One replicate; ``key`` is two uint32 words."""
-    size = len(sample.weights)
-    if design.method == "pairs":
-        return _pairs(key, replicate, design, sample)
+    """One replicate. ``key`` is two uint32 words, and ``picks`` are the user's own, if any."""
+    if picks is not None:
+        change = _reweighted(_by_row(_tally(picks, len(sample.weights)), design), design, sample)
+    elif design.method == "pairs":
+        change = _pairs(key, replicate, design, sample)
+    else:
+        change = _new_noise(key, replicate, design, objective, theta, sample)
+    if objective.prior_design is None or sample.centres is None:
+        return change
+    # A prior is a measurement, which is made again: about the fit, if the rows are.
+    centres = sample.centres
+    if design.method != "pairs":
+        centres = objective.prior_design @ objective.params(theta)
+    noise = design.prior_scale * _normal(~key, replicate, centres)
+    return change._replace(centres=centres + noise * (objective.prior_design != 0).any(1))
 
-    residual, variance = jax.vmap(lambda row: problem.noise(theta, row))(sample.rows)
+
+def _new_noise(
+    key: Array, replicate: Array, design: Design, objective: Objective, theta: Array, sample: Sample
+) -> Change:
+    size = len(sample.weights)
+    residual, variance = jax.vmap(lambda row: with_mean(objective).noise(theta, row))(sample.rows)
     sd = jnp.sqrt(variance)
     if design.method == "residual":
         units = jnp.where(sample.weights > 0, _by_row(jnp.arange(size), design), size)
@@ -82,19 +100,18 @@ def draw(
     elif design.method == "wild":
         bits = _by_row(_bits(key, replicate, size)[0], design)
         noise = jnp.where(bits & 1, design.residuals, -design.residuals)
-        if problem.has_scatter:
+        if objective.form.has_scatter:
             # Signs alone leave Σr², and so the scatter, the same in every replicate. Factors
             # whose squares have mean 1 and variance 2/3 give it a normal sample's spread.
             noise *= jnp.sqrt(1 + (2 / 3) ** 0.5 * jnp.where(bits & 2, 1, -1).astype(sd.dtype))
     else:
-        noise = design.residuals * _by_row(_noise(key, replicate, problem.heavy_tailed, sd), design)
-    move = jax.vmap(lambda row, change: problem.move(theta, row, change))
+        tail, above = (_by_row(part, design) for part in _tail_and_side(key, replicate, sd))
+        drawn = jax.vmap(with_mean(objective).draw, (None, 0, 0, 0))(
+            theta, sample.rows, tail, above
+        )
+        noise = design.residuals * drawn
+    move = jax.vmap(lambda row, change: with_mean(objective).move(theta, row, change))
     return Change(rows=move(sample.rows, noise * sd - residual))
-
-
-def count(picks: Array, design: Design, sample: Sample) -> Change:
-    """Weights that repeat each unit as often as it was picked; picks out of range are padding."""
-    return _reweighted(_by_row(_tally(picks, len(sample.weights)), design), design, sample)
 
 
 def _pairs(key: Array, replicate: Array, design: Design, sample: Sample) -> Change:
@@ -118,21 +135,25 @@ def _share_of_repeats(key: Array, replicate: Array, design: Design) -> Array:
     and cost nothing for each repeat.
     """
     counts = jax.lax.stop_gradient(design.counts)
-    z = _noise(key, replicate, False, counts)
-    uniform, chance = ndtr(z), jnp.exp(-counts)
-    below, few = chance, jnp.zeros_like(counts)
-    for k in range(1, POISSON_TERMS):
-        few += uniform > below
-        chance *= counts / k
-        below += chance
-    # The normal quantile, with Cornish and Fisher's term for the skewness.
-    many = jnp.maximum(jnp.round(counts + jnp.sqrt(counts) * z + (z * z - 1) / 6), 0)
-    drawn = jnp.where(counts < SMALL_COUNT, few, many)
+    drawn = poisson_quantile(_normal(key, replicate, counts), counts)
     stratum = jnp.zeros(len(counts), jnp.int32)
     if design.stratum_start is not None:
         stratum = _by_row(design.stratum_start, design)
     wanted, got = (jnp.zeros_like(counts).at[stratum].add(c)[stratum] for c in (counts, drawn))
     return jnp.where(got > 0, drawn * wanted / jnp.maximum(got * counts, 1), 1)
+
+
+def poisson_quantile(z: Array, mean: Array) -> Array:
+    """The Poisson count with the same probability below it as the standard normal value z."""
+    uniform, chance = ndtr(z), jnp.exp(-mean)
+    below, few = chance, jnp.zeros_like(mean)
+    for k in range(1, POISSON_TERMS):
+        few += uniform > below
+        chance *= mean / k
+        below += chance
+    # The normal quantile, with Cornish and Fisher's term for the skewness.
+    many = jnp.maximum(jnp.round(mean + jnp.sqrt(mean) * z + (z * z - 1) / 6), 0)
+    return jnp.where(mean < SMALL_COUNT, few, many)
 
 
 def _tally(picks: Array, size: int) -> Array:
@@ -191,13 +212,12 @@ def _high_product(a: Array, b: Array) -> Array:
     return a_high * b_high + (middle >> 16) + (a_low * b_high + (middle & 0xFFFF) >> 16)
 
 
-def _noise(key: Array, replicate: Array, heavy_tailed: bool, like: Array) -> Array:
-    """Standard normal draws, or Student-t ones with 4 degrees of freedom."""
+def _tail_and_side(key: Array, replicate: Array, like: Array) -> tuple[Array, Array]:
+    """Uniform draws, as probabilities under ½ with their sides, so that both tails are precise."""
     high, low = _bits(key, replicate, len(like))
-    tail = (high.astype(like.dtype) + 0.5) * 2.0**-33
-    if heavy_tailed:
-        root = jnp.sqrt(4 * tail * (1 - tail))
-        size = 2 * jnp.sqrt(jnp.maximum(jnp.cos(jnp.arccos(root) / 3) / root - 1, 0))
-    else:
-        size = -ndtri(tail)
-    return jnp.where(low & 1, size, -size)
+    return (high.astype(like.dtype) + 0.5) * 2.0**-33, low & 1 == 1
+
+
+def _normal(key: Array, replicate: Array, like: Array) -> Array:
+    tail, above = _tail_and_side(key, replicate, like)
+    return jnp.where(above, -ndtri(tail), ndtri(tail))

@@ -10,8 +10,8 @@ from jax.typing import ArrayLike
 from bootfit.core.data import Sample, choose
 from bootfit.core.lanes import Lanes
 from bootfit.core.newton import FIT_TOLERANCE
-from bootfit.core.problem import Expansion, Problem
-from bootfit.core.solvers import Newton, NewtonState, StockSolver, run_stock
+from bootfit.core.objective import Expansion, Objective
+from bootfit.core.solvers import Loop, Newton, NewtonState, StockSolver, run_stock
 from bootfit.core.status import Status, first_failure
 from bootfit.core.sums import expand
 
@@ -24,7 +24,7 @@ PASSES_PER_START, PASSES_PER_CURVE_START = 150, 1000
 class Effort(NamedTuple):
     """How hard to search. These are data, so changing them compiles nothing."""
 
-    #: Try all the starts that the problem asks for; otherwise stop at the first sound minimum.
+    #: Try all the starts that the objective asks for; otherwise stop at the first sound minimum.
     thorough: ArrayLike = True
     #: Distance from the optimum at which to stop, in standard errors.
     goal: ArrayLike = FIT_TOLERANCE
@@ -45,45 +45,52 @@ class Minimum(NamedTuple):
 
 class _Progress(NamedTuple):
     attempt: Array
-    passes: Array
+    passes_left: Array
     searching: Array
     theta: Array
     descent: NewtonState
     best: Minimum
     best_attempt: Array
 
+    @property
+    def error(self) -> Array:
+        """The share of the lanes that still searches, and may."""
+        return jnp.where(self.passes_left > 0, self.searching.mean(dtype=jnp.float32), 0)
+
 
 def search(
-    problem: Problem,
+    objective: Objective,
     sample: Sample,
     warm: Array,
     effort: Effort,
     solver: StockSolver | None = None,
     lanes: Lanes = Lanes(),  # noqa: B008
 ) -> Minimum:
-    """Descend from ``warm``, unless it is NaN, and from the problem's starts.
+    """Descend from ``warm``, unless it is NaN, and from the objective's starts.
 
     All descents share one flat loop, so in a batch a slow start in one member does not hold
     back the others' next starts.
     """
 
-    def prelude(problem: Problem, sample: Sample, warm: Array, thorough: Array) -> Any:
-        screened, n = problem.screen(sample)
-        starts = jnp.concatenate([warm[None], problem.starts(sample)])
-        starts = jnp.clip(starts, problem.lower, problem.upper)
+    def prelude(objective: Objective, sample: Sample, warm: Array, thorough: Array) -> Any:
+        screened, n = objective.screen(sample)
+        starts = jnp.concatenate([warm[None], objective.starts(sample)])
+        starts = jnp.clip(starts, objective.lower, objective.upper)
         if solver is not None:
-            starts = lax.map(partial(run_stock, solver, problem, sample), starts)
+            starts = lax.map(partial(run_stock, solver, objective, sample), starts)
         first = jnp.isnan(warm).any().astype(jnp.int32)
-        return screened, n, starts, first, jnp.where(thorough, problem.starts_needed(n), 0)
+        return screened, n, starts, first, jnp.where(thorough, objective.starts_needed(n), 0)
 
     def evaluate(theta: Array) -> Expansion:
-        return expand(problem, theta, sample, lanes, gauss_newton=problem.gauss_newton_search)
+        return expand(
+            objective, theta, sample, lanes, gauss_newton=objective.form.gauss_newton_search
+        )
 
     screened, n, starts, first, needed = lanes.each(prelude, 0, 0)(
-        problem, sample, warm, effort.thorough
+        objective, sample, warm, effort.thorough
     )
-    guide, newton = lanes.last(problem, sample), Newton(effort.goal)
-    most_passes = PASSES_PER_CURVE_START if problem.gauss_newton_search else PASSES_PER_START
+    guide, newton = lanes.last(objective, sample), Newton(effort.goal)
+    most_passes = PASSES_PER_CURVE_START if objective.form.gauss_newton_search else PASSES_PER_START
 
     def descent_from(attempt: Array) -> tuple[Array, NewtonState]:
         start = lax.select_n(
@@ -95,7 +102,7 @@ def search(
         theta, descent = newton.update(now.theta, now.descent, guide, evaluate, n, now.attempt - 1)
         dispersion = guide.dispersion(descent.at.value, n)
         hopeless = _cannot_win(descent, now.best, dispersion)
-        ended = (descent.error == 0) | hopeless | (descent.iter_num >= most_passes)
+        ended = descent.done | hopeless | (descent.iter_num >= most_passes)
         if solver is not None:
             # Newton may polish a stock solver's answer, but not do its work.
             ended |= ~(descent.decrement <= 1e-2 * dispersion) & ~descent.close
@@ -112,23 +119,20 @@ def search(
         unsatisfied = (attempt <= needed) | (best.status != Status.OK) | best.spike
         return _Progress(
             attempt,
-            now.passes + 1,
+            now.passes_left - 1,
             now.searching & (attempt < len(starts)) & unsatisfied,
             *choose(ended, descent_from(attempt), (theta, descent)),
             best,
             jnp.where(ended & wins, now.attempt, now.best_attempt),
         )
 
-    def go_on(now: _Progress) -> Array:
-        return (now.searching.mean(dtype=jnp.float32) > effort.leave) & (now.passes < effort.passes)
-
     theta, descent = descent_from(first)
     unsolved = jnp.full_like(first, Status.NOT_FINITE)
     nothing = Minimum(starts[1], descent.at, unsolved, descent.converged, descent.at.value)
     begin = _Progress(
-        first, jnp.int32(0), screened == Status.OK, theta, descent, nothing, first - 2
+        first, jnp.int32(effort.passes), screened == Status.OK, theta, descent, nothing, first - 2
     )
-    end = lax.while_loop(go_on, step, begin)
+    end = Loop(begin, step, effort.leave).run(None).state
     status = first_failure(
         (screened != Status.OK, screened),
         (end.searching, Status.UNFINISHED),
@@ -137,12 +141,14 @@ def search(
     return lanes.first(end.best._replace(status=status))
 
 
-def _describe(problem: Problem, theta: Array, descent: NewtonState, abandoned: Array) -> Minimum:
-    verdict, spike = problem.judge(theta, descent.at.curvature)
+def _describe(
+    objective: Objective, theta: Array, descent: NewtonState, abandoned: Array
+) -> Minimum:
+    verdict, spike = objective.judge(theta, descent.at.curvature)
     status = first_failure(
         (~jnp.isfinite(descent.at.value), Status.NOT_FINITE),
         (jnp.not_equal(verdict, Status.OK), verdict),
-        (~descent.converged & ~abandoned, problem.why_stalled(theta)),
+        (~descent.converged & ~abandoned, objective.why_stalled(theta)),
         (~descent.definite, Status.SINGULAR),
     )
     return Minimum(

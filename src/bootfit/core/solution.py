@@ -1,7 +1,7 @@
 """The pure interface: solves that can be compiled, batched and differentiated."""
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cache, partial
@@ -13,14 +13,17 @@ import numpy as np
 from jax import Array, lax
 
 from bootfit.core import leverage, uncertainty
-from bootfit.core.data import Data, Sample, Tree, as_rows, choose, make_finite, unequally_weighted
+from bootfit.core.data import Data, Sample, as_rows, make_finite, unequally_weighted
+from bootfit.core.implicit import cut_unless, following
+from bootfit.core.lanes import Lanes
+from bootfit.core.objective import STATIC, Model, Objective
 from bootfit.core.optimum import describe, prepare
-from bootfit.core.problem import STATIC, Model, Problem
-from bootfit.core.resample import Design, check_method, draw
-from bootfit.core.search import POLISHED, Effort, search
+from bootfit.core.refine import solve_replicates
+from bootfit.core.resample import Design, draw
+from bootfit.core.search import POLISHED, Effort, Minimum, search
 from bootfit.core.solvers import StockSolver
 from bootfit.core.status import Status, first_failure
-from bootfit.core.sums import expand_densely, objective
+from bootfit.core.sums import expand_densely, total_deviance
 from bootfit.errors import InputError
 
 #: Rows × replicates solved together.
@@ -105,7 +108,7 @@ def bootstrap(
     ``key`` and i. ``method`` is ``"pairs"``, ``"residual"``, ``"wild"`` or ``"parametric"``.
     """
     upper, lower = (None if _marks_nothing(mask) else mask for mask in (data.upper, data.lower))
-    check_method(method, replace(data, upper=upper, lower=lower))
+    model.check_resampling(method, replace(data, upper=upper, lower=lower))
     if method != "pairs" and data.counts is not None:
         raise InputError(f'the {method} bootstrap needs counts written out as rows; or use "pairs"')
     with arithmetic():
@@ -119,34 +122,39 @@ def deviance(model: Model, data: Data, params: dict[str, Array]) -> Array:
     ``x_mean`` and ``x_width`` (or the matrix ``x_cov``).
     """
     with arithmetic():
-        problem, sample = prepare(model.bind(data), data)
-        value = objective(problem, problem.all_coordinates(params), sample)
-        return jnp.where(problem.status == Status.OK, value + problem.offset(sample), jnp.nan)
+        objective, sample = prepare(model.bind(data), data)
+        value = total_deviance(objective, objective.all_coordinates(params), sample)
+        return jnp.where(objective.status == Status.OK, value + objective.offset(sample), jnp.nan)
 
 
 @partial(jax.jit, static_argnums=2)
 def _solve(model: Model, data: Data, solver: StockSolver | None) -> Solution:
-    problem, sample = prepare(model, data)
-    cold = jnp.full_like(problem.lower, jnp.nan)
-    return _differentiable(problem, sample, cold, Effort(goal=POLISHED), solver)
+    objective, sample = prepare(model, data)
+    cold = jnp.full_like(objective.lower, jnp.nan)
+    found = search(*lax.stop_gradient((objective, sample)), cold, Effort(goal=POLISHED), solver)
+    return _differentiable(objective, sample, found)
 
 
 @jax.jit
 def _covariance(model: Model, data: Data, solution: Solution) -> Array:
-    problem, sample, theta = _cut_unless(solution.ok, (*prepare(model, data), solution.theta))
-    at = expand_densely(problem, theta, sample, gauss_newton=problem.gauss_newton_errors)
-    n, in_mean = sample.weights.sum(), jnp.arange(len(theta)) < problem.n_mean
+    objective, sample, theta = cut_unless(solution.ok, (*prepare(model, data), solution.theta))
+    at = expand_densely(objective, theta, sample, gauss_newton=objective.form.least_squares)
+    n, in_mean = sample.weights.sum(), jnp.arange(len(theta)) < objective.n_mean
     inner, _ = uncertainty.coordinate_covariance(
-        problem, theta, at, problem.dispersion(at.value, n)
+        objective, theta, at, objective.dispersion(at.value, n)
     )
-    shrinkage = n / (n - jnp.sum(problem.free & in_mean))
-    factors = jnp.sqrt(jnp.where(in_mean & problem.scatter_is_all_noise, shrinkage, 1))
-    inner *= jnp.outer(factors, factors)
+    errors = [jnp.any(error > 0) for error in jax.tree.leaves((data.xerr, data.yerr, data.cov))]
+    if objective.form.has_scatter:
+        # A scatter with no errors beside it is least squares' noise, on N − P degrees of freedom.
+        alone = objective.free[objective.n_mean] & ~jnp.any(jnp.array(errors, bool))
+        shrinkage = 1 + jnp.sum(objective.free & in_mean) / objective.dof(n)
+        factors = jnp.sqrt(jnp.where(in_mean & alone, shrinkage, 1))
+        inner *= jnp.outer(factors, factors)
     if data.weights is not None:
-        clean = _cut_unless(solution.ok, make_finite(as_rows(data))[0])
-        robust = leverage.sandwich(problem, theta, sample, clean.counts)
+        clean = cut_unless(solution.ok, make_finite(as_rows(data))[0])
+        robust = leverage.sandwich(objective, theta, sample, clean.counts)
         inner = jnp.where(unequally_weighted(clean), robust, inner)
-    cov = uncertainty.parameter_covariance(problem, theta, at, inner)
+    cov = uncertainty.parameter_covariance(objective, theta, at, inner)
     return jnp.where(solution.ok, cov, jnp.nan)
 
 
@@ -154,12 +162,12 @@ def _covariance(model: Model, data: Data, solution: Solution) -> Array:
 def _bootstrap(
     key: Array, model: Model, data: Data, solution: Solution, n: int, method: str
 ) -> Solution:
-    problem, sample, theta = _cut_unless(solution.ok, (*prepare(model, data), solution.theta))
-    clean = _cut_unless(solution.ok, make_finite(as_rows(data))[0])
+    objective, sample, theta = cut_unless(solution.ok, (*prepare(model, data), solution.theta))
+    clean = cut_unless(solution.ok, make_finite(as_rows(data))[0])
     # Weights may or may not be inverse variances, so they leave open what noise to draw.
     unknown_noise = unequally_weighted(clean) & (method in ("residual", "parametric"))
-    problem = problem.failing_with(first_failure((unknown_noise, Status.BAD_INPUT)))
-    problem = problem.failing_with(solution.status)
+    objective = objective.failing_with(first_failure((unknown_noise, Status.BAD_INPUT)))
+    objective = objective.failing_with(solution.status)
     used = sample.weights > 0
     design = Design(
         used.sum(),
@@ -169,71 +177,45 @@ def _bootstrap(
         relative=data.weights is not None,
     )
     if method == "parametric":
-        dispersion = problem.dispersion(objective(problem, theta, sample), sample.weights.sum())
+        dispersion = objective.dispersion(
+            total_deviance(objective, theta, sample), sample.weights.sum()
+        )
         design = replace(design, residuals=jnp.sqrt(dispersion))
     elif method != "pairs":
-        hat = leverage.hat(problem, theta, sample, clean.counts)
+        hat = leverage.hat(objective, theta, sample, clean.counts)
         design = replace(design, residuals=leverage.restored_residuals(hat, sample.weights, method))
     words = jax.random.bits(key, (2,), jnp.uint32)
-    rivals = problem.may_have_rivals(*lax.stop_gradient((theta, sample)))
-    effort = Effort(thorough=rivals)
+    rivals = objective.may_have_rivals(*lax.stop_gradient((theta, sample)))
 
-    def replicate(number: Array) -> Solution:
-        resampled = draw(words, number, design, problem, theta, sample).applied_to(sample)
-        return _differentiable(problem, resampled, theta, effort, None)
+    def chunk(numbers: Array) -> Solution:
+        changes = jax.vmap(lambda i: draw(words, i, design, objective, theta, sample))(numbers)
+        samples, lanes = changes.applied_to(sample), Lanes(len(numbers), None, changes.axes(None))
+        found = solve_replicates(*lax.stop_gradient((objective, samples, theta)), rivals, lanes)
+        return jax.vmap(_differentiable, (None, lanes.sample_axes, 0))(objective, samples, found)
 
     # Equal chunks, because a remainder would be compiled separately.
     chunks = -(-n // max(CHUNK_POINTS // len(used), 1))
     numbers = jnp.arange(chunks * -(-n // chunks)).reshape(chunks, -1)
-    solved = lax.map(jax.vmap(replicate), numbers)
+    solved = lax.map(chunk, numbers)
     return jax.tree.map(lambda leaf: leaf.reshape(-1, *leaf.shape[2:])[:n], solved)
 
 
-def _differentiable(
-    problem: Problem, sample: Sample, warm: Array, effort: Effort, solver: StockSolver | None
-) -> Solution:
-    constant = lax.stop_gradient((problem, sample, warm, effort))
-    found = describe(*constant[:2], search(*constant, solver))
+def _differentiable(objective: Objective, sample: Sample, minimum: Minimum) -> Solution:
+    found = describe(*lax.stop_gradient((objective, sample)), minimum)
     ok = found.status == Status.OK
-    problem, sample = _cut_unless(ok, (problem, sample))
-    held = ~problem.free | uncertainty.on_bound(problem, found.theta)
-    bound = jnp.where(found.theta <= problem.lower, problem.lower, problem.upper)
-
-    def stationarity(theta: Array) -> Array:
-        gradient = jax.grad(objective, 1)(problem, theta, sample)
-        return jnp.where(held, theta - jnp.where(held, bound, 0), gradient)
-
-    theta = lax.custom_root(stationarity, found.theta, _at_root, _solve_linear)
-    params = jnp.where(ok, problem.params(theta), jnp.nan)
-    value = objective(problem, theta, sample) + problem.offset(sample)
+    objective, sample = cut_unless(ok, (objective, sample))
+    theta = following(objective, sample, found.theta)
+    params = jnp.where(ok, objective.params(theta), jnp.nan)
+    value = total_deviance(objective, theta, sample) + objective.offset(sample)
     return Solution(
-        params=dict(zip(problem.names, params, strict=True)),
+        params=objective.parameters.named(params),
         deviance=jnp.where(ok, value, jnp.nan),
         status=found.status,
         flags=jnp.where(ok, found.flags, 0),
         theta=jnp.where(ok, theta, found.theta),
-        names=problem.names,
+        names=objective.parameters.labels,
     )
-
-
-def _at_root(function: Callable[[Array], Array], root: Array) -> Array:
-    """``root`` itself, written as a Newton step of length 0 that has the right derivative.
-
-    Reverse mode through ``lax.scan`` discards ``custom_root``'s rule once it has been used, so
-    a second derivative would otherwise see a constant here.
-    """
-    value, slopes = function(root), lax.stop_gradient(jax.jacfwd(function)(root))
-    return root - jnp.linalg.solve(slopes, value - lax.stop_gradient(value))
-
-
-def _solve_linear(apply: Callable[[Array], Array], right: Array) -> Array:
-    return jnp.linalg.solve(jax.jacfwd(apply)(jnp.zeros_like(right)), right)
 
 
 def _marks_nothing(mask: Any) -> bool:
     return not isinstance(mask, jax.core.Tracer) and not np.any(mask)
-
-
-def _cut_unless(ok: Array, inputs: Tree) -> Tree:
-    """Block derivatives of a failed solve by selection, which unlike 0 × NaN leaves no NaN."""
-    return choose(ok, inputs, lax.stop_gradient(inputs))

@@ -1,4 +1,7 @@
-"""The safeguarded Newton solver, and jaxopt's stock solvers. No other file imports jaxopt."""
+"""The safeguarded Newton method, its jaxopt loop, and jaxopt's stock solvers.
+
+No other file imports jaxopt.
+"""
 
 import warnings
 from collections.abc import Callable
@@ -14,8 +17,8 @@ from jax.typing import ArrayLike
 from bootfit.core import newton
 from bootfit.core.data import Sample, choose
 from bootfit.core.linalg import diagonal
-from bootfit.core.problem import Expansion, Problem
-from bootfit.core.sums import expand, objective, zero_expansion
+from bootfit.core.objective import Expansion, Objective
+from bootfit.core.sums import expand, total_deviance, zero_expansion
 from bootfit.errors import InputError
 
 with warnings.catch_warnings():
@@ -31,8 +34,8 @@ MOST_REJECTIONS = 12
 
 class NewtonState(NamedTuple):
     iter_num: Array
-    #: 1 while there is more to gain, then 0; jaxopt's own loop stops on it.
-    error: Array
+    #: Whether there is nothing more to gain.
+    done: Array
     converged: Array
     at: Expansion
     decrement: Array
@@ -47,33 +50,47 @@ class NewtonState(NamedTuple):
 
 
 @dataclass(eq=False)
-class Newton(jaxopt.base.IterativeSolver):
-    """Newton's method with Levenberg–Marquardt damping, within bounds.
+class Loop(jaxopt.base.IterativeSolver):
+    """jaxopt's loop: ``step`` from ``begin`` until the state's ``error`` is down to ``tol``."""
 
-    Each update makes exactly one pass over the rows, at the trial point, so batched solves
-    never wait for one another's line search; the state may carry a last axis of lanes.
-    ``goal`` is the distance from the optimum, in
-    standard errors, at which to stop; steps that no longer shrink stop it too.
-    """
-
-    goal: ArrayLike = newton.FIT_TOLERANCE
-    maxiter: int = 500
-    tol: float = 0.0
+    begin: Any
+    step: Callable[[Any], Any]
+    tol: ArrayLike
+    maxiter: int = 2**30
     implicit_diff: bool = False
     jit: bool = True
     unroll: bool = False
-    verbose: bool = False
 
     def __post_init__(self) -> None:
         """Callers compile the whole search, so ``update`` needs no ``jit`` of its own."""
 
-    def init_state(self, init_params: Array, problem: Problem, *_: Any) -> NewtonState:
+    def init_state(self, init_params: None) -> None:
+        return None
+
+    def update(self, params: None, state: Any) -> jaxopt.OptStep:
+        # jaxopt makes its first update outside the loop, where a step would be compiled twice.
+        return jaxopt.OptStep(params, self.begin if state is None else self.step(state))
+
+
+@dataclass(frozen=True)
+class Newton:
+    """Newton's method with Levenberg–Marquardt damping, within bounds.
+
+    Each update makes exactly one pass over the rows, at the trial point, so batched solves
+    never wait for one another's line search; the state may carry a last axis of lanes.
+    """
+
+    #: The distance from the optimum, in standard errors, at which to stop. Steps that no longer
+    #: shrink stop it too.
+    goal: ArrayLike = newton.FIT_TOLERANCE
+
+    def init_state(self, init_params: Array, objective: Objective) -> NewtonState:
         lanes = init_params.shape[1:]
         number = partial(jnp.full, lanes, dtype=init_params.dtype)
         no, zero = jnp.zeros(lanes, bool), jnp.zeros(lanes, jnp.int32)
         return NewtonState(
             iter_num=zero,
-            error=number(1),
+            done=no,
             converged=no,
             at=zero_expansion(init_params)._replace(value=number(jnp.inf)),
             decrement=number(jnp.inf),
@@ -81,7 +98,7 @@ class Newton(jaxopt.base.IterativeSolver):
             close=no,
             trial=init_params,
             predicted_gain=number(1),
-            damping=number(1e-12 if problem.quadratic else 1e-3),
+            damping=number(1e-12 if objective.form.quadratic else 1e-3),
             damping_scale=jnp.zeros_like(init_params),
             rejections=zero,
         )
@@ -90,13 +107,13 @@ class Newton(jaxopt.base.IterativeSolver):
         self,
         params: Array,
         state: NewtonState,
-        problem: Problem,
+        objective: Objective,
         evaluate: Callable[[Array], Expansion],
         n: Array,
         attempt: ArrayLike = 0,
-    ) -> jaxopt.OptStep:
+    ) -> tuple[Array, NewtonState]:
         tried = evaluate(state.trial)
-        onward = newton.direction(problem, state.trial, tried)
+        onward = newton.direction(objective, state.trial, tried)
         finite = jnp.isfinite(tried.value + jnp.sum(diagonal(tried.curvature) + tried.gradient, 0))
         quality = jnp.where(
             state.close,
@@ -117,14 +134,14 @@ class Newton(jaxopt.base.IterativeSolver):
         damping = state.damping * jnp.where(accept, relax, (2 << rejections).astype(n.dtype))
         damping = jnp.maximum(damping, jnp.finfo(theta.dtype).eps ** 1.5)
         scale = jnp.maximum(abs(diagonal(at.curvature)), 0.5 * state.damping_scale)
-        weights = problem.damping_weights(theta, scale, attempt)
-        step = newton.direction(problem, theta, at, damping * weights).step
-        trial = newton.advance(problem, theta, step)
+        weights = objective.damping_weights(theta, scale, attempt)
+        step = newton.direction(objective, theta, at, damping * weights).step
+        trial = newton.advance(objective, theta, step)
         step = trial - theta
         gain = -jnp.sum(step * (at.gradient + 0.5 * jnp.sum(at.curvature * step[:, None], 0)), 0)
 
-        dispersion = problem.dispersion(at.value, n)
-        floor = newton.rounding_floor(problem, theta, at)
+        dispersion = objective.dispersion(at.value, n)
+        floor = newton.rounding_floor(objective, theta, at)
         summing = jnp.finfo(theta.dtype).eps * (16 + jnp.sqrt(n)) * (abs(at.value) + n * dispersion)
         near = newton.decrement_at(newton.REPLICATE_TOLERANCE, dispersion) + floor
         tight = decrement <= newton.decrement_at(newton.FIT_TOLERANCE, dispersion) + floor
@@ -134,11 +151,11 @@ class Newton(jaxopt.base.IterativeSolver):
             | (rejections >= MOST_REJECTIONS)
             | ~jnp.isfinite(at.value)
         )
-        return jaxopt.OptStep(
+        return (
             theta,
             NewtonState(
                 iter_num=state.iter_num + 1,
-                error=(~done).astype(theta.dtype),
+                done=done,
                 converged=jnp.isfinite(at.value) & (tight | (done & (decrement <= near))),
                 at=at,
                 decrement=decrement,
@@ -153,7 +170,7 @@ class Newton(jaxopt.base.IterativeSolver):
         )
 
 
-def run_stock(solver: StockSolver, problem: Problem, sample: Sample, start: Array) -> Array:
+def run_stock(solver: StockSolver, objective: Objective, sample: Sample, start: Array) -> Array:
     """Where one of jaxopt's own solvers ends. The search judges that point like any other."""
     make = getattr(jaxopt, solver, None) if isinstance(solver, str) else solver
     kind = make.func if isinstance(make, partial) else make
@@ -165,43 +182,48 @@ def run_stock(solver: StockSolver, problem: Problem, sample: Sample, start: Arra
             f"functools.partial of it with options; got {solver!r}"
         )
     # jaxopt stops on an absolute gradient norm, so give it coordinates of unit curvature.
-    at = expand(problem, start, sample, gauss_newton=problem.gauss_newton_search)
-    noise = at.value / len(sample.weights) if problem.estimates_noise else 1.0
+    at = expand(objective, start, sample, gauss_newton=objective.form.gauss_newton_search)
+    noise = at.value / len(sample.weights) if objective.form.estimates_noise else 1.0
     noise = jnp.where(noise > 0, noise, 1)
     bend = abs(jnp.diag(at.curvature)) / noise
-    scale = jnp.where(problem.free, jnp.where(bend > 0, bend, 1) ** -0.5, 0)
+    scale = jnp.where(objective.free, jnp.where(bend > 0, bend, 1) ** -0.5, 0)
 
     def theta_of(shift: Array) -> Array:
         theta = start + scale * shift
         return jnp.where(
-            theta < problem.lower,
-            problem.lower,
-            jnp.where(theta > problem.upper, problem.upper, theta),
+            theta < objective.lower,
+            objective.lower,
+            jnp.where(theta > objective.upper, objective.upper, theta),
         )
 
     def residuals(shift: Array) -> Array:
-        scores = jax.vmap(lambda row: problem.scores(theta_of(shift), row)[0])(sample.rows)
-        return jnp.sqrt(sample.weights / noise) * scores
+        scores = jax.vmap(lambda row: objective.scores(theta_of(shift), row)[0])(sample.rows)
+        scores *= jnp.sqrt(sample.weights / noise)
+        if sample.centres is None:
+            return scores
+        return jnp.append(scores, objective.prior_scores(theta_of(shift), sample.centres))
 
     options = {"tol": 1e-9, "maxiter": 500, **getattr(make, "keywords", {})}
     options |= {"implicit_diff": False, "unroll": False}
     origin = jnp.zeros_like(start)
     if issubclass(kind, jaxopt.LevenbergMarquardt | jaxopt.GaussNewton):
-        if not problem.gauss_newton_errors:
+        if not objective.form.least_squares:
             raise InputError(
                 f"{kind.__name__} minimises sums of squares, and this likelihood is not one; "
                 "use jaxopt.LBFGSB or the default solver"
             )
         return theta_of(kind(residuals, **options).run(origin).params)
 
-    stock = kind(lambda shift: objective(problem, theta_of(shift), sample) / noise, **options)
+    stock = kind(
+        lambda shift: total_deviance(objective, theta_of(shift), sample) / noise, **options
+    )
     if not issubclass(kind, jaxopt.LBFGSB):
         return theta_of(stock.run(origin).params)
     low, high = (
-        jnp.where(problem.free, (bound - start) / scale, side)
-        for bound, side in ((problem.lower, -1), (problem.upper, 1))
+        jnp.where(objective.free, (bound - start) / scale, side)
+        for bound, side in ((objective.lower, -1), (objective.upper, 1))
     )
     shift = stock.run(origin, bounds=(low, high)).params
     return jnp.where(
-        shift <= low, problem.lower, jnp.where(shift >= high, problem.upper, theta_of(shift))
+        shift <= low, objective.lower, jnp.where(shift >= high, objective.upper, theta_of(shift))
     )

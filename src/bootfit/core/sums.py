@@ -10,7 +10,7 @@ from jax import Array, lax
 
 from bootfit.core.data import Sample
 from bootfit.core.lanes import Lanes
-from bootfit.core.problem import Coordinates, Expansion, Problem
+from bootfit.core.objective import Coordinates, Expansion, Objective
 
 Carry = TypeVar("Carry")
 
@@ -31,7 +31,8 @@ def total(function: Callable[[Any], Any], sample: Sample) -> Any:
         def add(so_far: Any, tile: Sample) -> Any:
             return jax.tree.map(lax.add, so_far, total(function, tile))
 
-        shapes = jax.eval_shape(lambda: total(function, jax.tree.map(lambda a: a[:1], sample)))
+        first = Sample(*jax.tree.map(lambda a: a[:1], sample[:2]))
+        shapes = jax.eval_shape(lambda: total(function, first))
         return fold_tiles(add, jax.tree.map(jnp.zeros_like, shapes), sample, 16)
     terms, structure = jax.tree.flatten(jax.vmap(function)(sample.rows))
     sums = lax.reduce(
@@ -49,23 +50,43 @@ def fold_tiles(
     """Fold over tiles of rows, so that memory does not grow as rows × columns."""
     n, size = len(sample.weights), max(TILE_ENTRIES // columns, 256)
     if n <= size:
-        return step(start, sample)
+        return step(start, Sample(*sample[:2]))
 
     def visit(k: Array, carry: Carry) -> Carry:
         # The last tile overlaps the one before it; the overlap gets no weight.
         first = jnp.minimum(k * size, n - size)
-        rows, weights = jax.tree.map(lambda a: lax.dynamic_slice_in_dim(a, first, size), sample)
+        rows, weights = jax.tree.map(lambda a: lax.dynamic_slice_in_dim(a, first, size), sample[:2])
         return step(carry, Sample(rows, jnp.where(first + jnp.arange(size) < k * size, 0, weights)))
 
     return lax.fori_loop(0, -(-n // size), visit, start)
 
 
-def objective(problem: Problem, theta: Array, sample: Sample) -> Array:
-    return jnp.sum(sample.weights * jax.vmap(lambda row: problem.deviance(theta, row))(sample.rows))
+def total_deviance(objective: Objective, theta: Array, sample: Sample) -> Array:
+    deviances = jax.vmap(lambda row: objective.deviance(theta, row))(sample.rows)
+    total = jnp.sum(sample.weights * deviances)
+    if sample.centres is None:
+        return total
+    return total + jnp.sum(objective.prior_scores(theta, sample.centres) ** 2)
+
+
+def with_priors(
+    rows: Expansion, objective: Objective, theta: Array, sample: Sample, lanes: Lanes
+) -> Expansion:
+    """The expansion of the rows' sum, with that of any priors added."""
+
+    def of_priors(objective: Objective, sample: Sample, theta: Array) -> Expansion:
+        def penalty(theta: Array) -> Array:
+            return jnp.sum(objective.prior_scores(theta, sample.centres) ** 2)
+
+        return Expansion(*jax.value_and_grad(penalty)(theta), jax.hessian(penalty)(theta))
+
+    if sample.centres is None:
+        return rows
+    return jax.tree.map(jnp.add, rows, lanes.each(of_priors, -1)(objective, sample, theta))
 
 
 def expand(
-    problem: Problem,
+    objective: Objective,
     theta: Array,
     sample: Sample,
     lanes: Lanes = Lanes(),  # noqa: B008
@@ -79,24 +100,28 @@ def expand(
     Without ``value`` the objective may come back as 0: its logarithm costs more than the rest.
     """
     size = len(theta)
-    if size > MOST_UNROLLED or problem.quadratic:
+    if size > MOST_UNROLLED or objective.form.dense:
         dense = lanes.each(lambda p, s, at: expand_densely(p, at, s, gauss_newton=gauss_newton), -1)
-        return dense(problem, sample, theta)
+        return dense(objective, sample, theta)
 
-    def sums(problem: Problem, sample: Sample, scalars: tuple[Array, ...]) -> Any:
+    def sums(objective: Objective, sample: Sample, scalars: tuple[Array, ...]) -> Any:
         wanted = (gauss_newton, value, known_curvature is None)
-        return total(lambda row: _row_terms(problem, scalars, row, *wanted), sample)
+        return total(lambda row: _row_terms(objective, scalars, row, *wanted), sample)
 
-    deviance, gradient, upper = lanes.each(sums, -1)(problem, sample, tuple(theta))
-    if known_curvature is None:
+    deviance, gradient, upper = lanes.each(sums, -1)(objective, sample, tuple(theta))
+    curvature = known_curvature
+    if curvature is None:
         entries = jnp.stack([upper[place] for place in _places(size).flat])
-        known_curvature = entries.reshape(size, *theta.shape)
+        curvature = entries.reshape(size, *theta.shape)
     deviance = jnp.zeros_like(gradient[0]) if deviance is None else deviance
-    return Expansion(deviance, jnp.stack(gradient), known_curvature)
+    at = with_priors(
+        Expansion(deviance, jnp.stack(gradient), curvature), objective, theta, sample, lanes
+    )
+    return at if known_curvature is None else at._replace(curvature=known_curvature)
 
 
 def _row_terms(
-    problem: Problem,
+    objective: Objective,
     theta: tuple[Array, ...],
     row: Any,
     gauss_newton: bool,
@@ -106,37 +131,40 @@ def _row_terms(
     """One row's deviance, its gradient and the upper triangle of its curvature, as scalars."""
     upper, axes = [], range(len(theta))
     if gauss_newton:
-        slopes = [_along(lambda at: problem.scores(at, row), theta, i) for i in axes]
+        slopes = [_along(lambda at: objective.scores(at, row), theta, i) for i in axes]
         upper = [2 * _dot(a, b) for i, a in enumerate(slopes) for b in slopes[i:]]
-        if problem.gauss_newton_errors:
-            scores = problem.scores(theta, row)
+        if objective.form.least_squares:
+            scores = objective.scores(theta, row)
             return _dot(scores, scores), [2 * _dot(scores, slope) for slope in slopes], upper
     # Tracing the gradient once, not once for each of its derivatives, shortens compilation.
-    gradient = jax.jit(jax.grad(lambda at: problem.deviance(at, row)), inline=True)
+    gradient = jax.jit(jax.grad(lambda at: objective.deviance(at, row)), inline=True)
     if bends and not gauss_newton:
         upper = [entry for i in axes for entry in _along(gradient, theta, i)[i:]]
-    return problem.deviance(theta, row) if value else None, gradient(theta), upper
+    return objective.deviance(theta, row) if value else None, gradient(theta), upper
 
 
 def expand_densely(
-    problem: Problem, theta: Array, sample: Sample, *, gauss_newton: bool
+    objective: Objective, theta: Array, sample: Sample, *, gauss_newton: bool
 ) -> Expansion:
     """``expand`` by matrix products: for many coordinates, and for differentiating further."""
 
     def add(so_far: Expansion, tile: Sample) -> Expansion:
-        value, gradient = jax.value_and_grad(objective, 1)(problem, theta, tile)
+        value, gradient = jax.value_and_grad(total_deviance, 1)(objective, theta, tile)
         if gauss_newton:
-            scores = jax.jacrev(lambda at, row: jnp.stack(problem.scores(at, row)))
+            scores = jax.jacrev(lambda at, row: jnp.stack(objective.scores(at, row)))
             slopes = jax.vmap(scores, (None, 0))(theta, tile.rows)
             curvature = 2 * jnp.einsum("nki,nkj->ij", tile.weights[:, None, None] * slopes, slopes)
         else:
-            curvature = jax.hessian(objective, 1)(problem, theta, tile)
+            curvature = jax.hessian(total_deviance, 1)(objective, theta, tile)
         return jax.tree.map(jnp.add, so_far, Expansion(value, gradient, curvature))
 
-    return fold_tiles(add, zero_expansion(theta), sample, len(theta))
+    # A function of the whole array would be evaluated again for every tile.
+    columns = 1 if objective.form.costly_hessian else len(theta)
+    rows = fold_tiles(add, zero_expansion(theta), sample, columns)
+    return with_priors(rows, objective, theta, sample, Lanes())
 
 
-def expand_shared(problem: Problem, theta: Array, rows: Any, weights: Array) -> Expansion:
+def expand_shared(objective: Objective, theta: Array, rows: Any, weights: Array) -> Expansion:
     """``expand`` for (L, N) weights on the same rows at the same point, as one matrix product.
 
     The lanes come out last.
@@ -144,8 +172,8 @@ def expand_shared(problem: Problem, theta: Array, rows: Any, weights: Array) -> 
     upper = np.triu_indices(len(theta))
 
     def terms(row: Any) -> Array:
-        value, gradient = jax.value_and_grad(problem.deviance)(theta, row)
-        curvature = jax.hessian(problem.deviance)(theta, row)
+        value, gradient = jax.value_and_grad(objective.deviance)(theta, row)
+        curvature = jax.hessian(objective.deviance)(theta, row)
         return jnp.concatenate([value[None], gradient, curvature[upper]])
 
     sums = (weights @ jax.vmap(terms)(rows)).T

@@ -8,51 +8,60 @@ from jax import Array
 
 from bootfit.core.data import Sample
 from bootfit.core.linalg import invert_free, solve_free
-from bootfit.core.problem import Expansion, Problem
+from bootfit.core.objective import Expansion, Objective, with_mean
 from bootfit.core.sums import fold_tiles
 
 
-def on_bound(problem: Problem, theta: Array) -> Array:
-    return problem.free & ((theta <= problem.lower) | (theta >= problem.upper))
+def on_bound(objective: Objective, theta: Array) -> Array:
+    return objective.free & ((theta <= objective.lower) | (theta >= objective.upper))
 
 
-def estimated(problem: Problem, theta: Array) -> Array:
+def estimated(objective: Objective, theta: Array) -> Array:
     """The coordinates that take their errors from the curvature."""
-    return problem.free & ~(on_bound(problem, theta) & problem.one_sided)
+    return objective.free & ~(on_bound(objective, theta) & objective.one_sided)
 
 
 def coordinate_covariance(
-    problem: Problem, theta: Array, at: Expansion, dispersion: Array
+    objective: Objective, theta: Array, at: Expansion, dispersion: Array
 ) -> tuple[Array, Array]:
     """2 H⁻¹ in the solver's coordinates, and whether H can be inverted."""
-    inverse, definite = invert_free(at.curvature, estimated(problem, theta))
+    inverse, definite = invert_free(at.curvature, estimated(objective, theta))
     return dispersion * (inverse + inverse.T), definite
 
 
-def parameter_covariance(problem: Problem, theta: Array, at: Expansion, inner: Array) -> Array:
+def parameter_covariance(objective: Objective, theta: Array, at: Expansion, inner: Array) -> Array:
     """Carry the coordinates' covariance ``inner`` over to the named parameters."""
-    jacobian = jax.jacfwd(problem.params)(theta)
-    edge = on_bound(problem, theta) & problem.one_sided
+    jacobian = jax.jacfwd(objective.params)(theta)
+    edge = on_bound(objective, theta) & objective.one_sided
     # Off the bound the gradient is 0, and dividing by it would poison derivatives.
-    variance = problem.edge_variance(at._replace(gradient=jnp.where(edge, at.gradient, 1)))
-    variance = jnp.where(edge[: len(variance)], variance, 0)
+    variance = objective.edge_variance(at._replace(gradient=jnp.where(edge, at.gradient, 1)))
+    variance = jnp.where(edge, variance, 0)[: len(jacobian)]
     covariance = jacobian @ inner @ jacobian.T
     return (covariance + covariance.T) / 2 + jnp.diag(variance)
 
 
-def design_row(problem: Problem, theta: Array, row: Any) -> Array:
+def design_row(objective: Objective, theta: Array, row: Any) -> Array:
     """The derivatives of a row's residual in the mean's coordinates, over its spread."""
-    n = problem.n_mean
-    slopes = jax.jacfwd(lambda mean: problem.residual((*mean, *theta[n:]), row)[0])(theta[:n])
-    return slopes / jnp.sqrt(problem.residual(theta, row)[1])
+    n = objective.n_mean
+    slopes = jax.jacfwd(lambda mean: with_mean(objective).residual((*mean, *theta[n:]), row)[0])(
+        theta[:n]
+    )
+    return slopes / jnp.sqrt(with_mean(objective).residual(theta, row)[1])
 
 
-def restriction(problem: Problem, theta: Array, sample: Sample) -> tuple[Array, Array]:
+def prior_slopes(objective: Objective, theta: Array) -> Array:
+    """The derivatives of the priors' scores in θ; no rows if there are none."""
+    if objective.prior_design is None:
+        return jnp.zeros((0, len(theta)), theta.dtype)
+    return objective.prior_design @ jax.jacfwd(objective.params)(theta)
+
+
+def restriction(objective: Objective, theta: Array, sample: Sample) -> tuple[Array, Array]:
     """log det XᵀWX, where X holds the rows' designs, and the largest leverage of any row."""
-    n, free = problem.n_mean, problem.free[: problem.n_mean]
+    n, free = objective.n_mean, objective.free[: objective.n_mean]
 
     def design(tile: Sample) -> Array:
-        columns = jax.vmap(lambda row: design_row(problem, theta, row))(tile.rows)
+        columns = jax.vmap(lambda row: design_row(objective, theta, row))(tile.rows)
         return jnp.sqrt(tile.weights)[:, None] * columns
 
     def add(so_far: Array, tile: Sample) -> Array:
@@ -63,7 +72,8 @@ def restriction(problem: Problem, theta: Array, sample: Sample) -> tuple[Array, 
         columns = design(tile)
         return jnp.maximum(so_far, jnp.sum(columns @ inverse * columns, 1).max())
 
-    information = fold_tiles(add, jnp.zeros((n, n), theta.dtype), sample, n)
+    priors = prior_slopes(objective, theta)[:, :n]
+    information = fold_tiles(add, priors.T @ priors, sample, n)
     inverse, pivots = solve_free(information, jnp.eye(n, dtype=theta.dtype), free)
     log_det = jnp.where(free, jnp.log(pivots * jnp.diag(information)), 0).sum()
     return log_det, fold_tiles(largest, jnp.zeros((), theta.dtype), sample, n)

@@ -1,6 +1,6 @@
 """The steps that every fit function shares, from columns to a result."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from math import prod
@@ -10,23 +10,26 @@ from typing import Any, TypedDict
 import jax
 import numpy as np
 
+from bootfit.batch.devices import Devices, Placement
+from bootfit.batch.job import Job
+from bootfit.batch.run import Run
+from bootfit.batch.searches import solve_all
 from bootfit.core.data import Data
 from bootfit.core.solvers import StockSolver
-from bootfit.engine.job import SETTINGS, Job
-from bootfit.engine.searches import solve_all
 from bootfit.errors import InputError
-from bootfit.inputs.columns import Column, in_unit, map_in_order, read_column
+from bootfit.fitting import settings
+from bootfit.inference.corrections import corrected
+from bootfit.inputs.columns import Column, column_names, in_unit, map_in_order, read_column
 from bootfit.inputs.dataset import Dataset
 from bootfit.inputs.labels import encode_labels
 from bootfit.inputs.rules import require_resolution
 from bootfit.inputs.shapes import batch_shape, flatten_points
 from bootfit.inputs.snapshot import snapshot
 from bootfit.inputs.units import error_in_unit
-from bootfit.results.corrections import corrected
-from bootfit.results.solved import Solved
-from bootfit.results.storage import result_of
-from bootfit.runner.devices import Devices, Placement
-from bootfit.runner.run import Run
+from bootfit.models.base import Model
+from bootfit.models.noise import Noise
+from bootfit.models.regression import NO_UNCERTAINTY
+from bootfit.results.loading import result_of
 
 
 class Options(TypedDict, total=False):
@@ -42,6 +45,8 @@ class Options(TypedDict, total=False):
     scale_errors: bool | str
     #: A label for each point: one fit for each label.
     by: Any
+    #: Parameters that all the fits of a batch share, which makes it one joint fit.
+    shared: Sequence[str] | str | None
     #: ``"raise"``, or ``"omit"`` to leave out rows that hold NaN or infinity.
     nan_policy: str
     #: One of jaxopt's solvers, in place of the default Newton method.
@@ -55,20 +60,80 @@ class Options(TypedDict, total=False):
     progress: bool | None
 
 
+class RegressionOptions(Options, total=False):
+    """The keywords that every fit function with a mean takes besides."""
+
+    #: Boolean masks of the points whose y is a limit.
+    upper: Any
+    lower: Any
+    #: Use Student-t residuals, which discount outliers.
+    robust: bool
+    #: ``"gaussian"``, ``"poisson"`` for counts, or a ``models.Noise``.
+    noise: str | Noise
+    #: By name, the ``(centre, width)`` of Gaussian constraints.
+    priors: Mapping[str, tuple[Any, Any]] | None
+
+
 class Reader:
     """Reads arguments as columns, with ``options``' table behind any names."""
 
-    def __init__(self, options: Options) -> None:
-        for keyword in options.keys() - Options.__annotations__.keys():
+    def __init__(self, options: Mapping[str, Any], allowed: type = RegressionOptions) -> None:
+        for keyword in options.keys() - allowed.__annotations__.keys():
             raise TypeError(f"unexpected keyword argument {keyword!r}")
-        self._data = options.get("data")
+        self._options = options
 
     def __call__(self, argument: str, value: Any, inner: int = 0) -> Any:
-        return None if value is None else read_column(argument, value, self._data, inner)
+        data = self._options.get("data")
+        return None if value is None else read_column(argument, value, data, inner)
 
     def error(self, argument: str, value: Any, of: Column) -> Any:
         """An error, in the unit of the value that it belongs to."""
         return None if value is None else error_in_unit(self(argument, value), of)
+
+    def tree(self, argument: str, value: Any) -> Any:
+        """A column or, from a table, a dict or a tuple of arrays, a dict or tuple of them."""
+        if not hasattr(value, "name") and (names := column_names(value)):
+            return {str(name): self.tree(f"{argument}[{name!r}]", value[name]) for name in names}
+        if isinstance(value, list) and value and all(isinstance(entry, str) for entry in value):
+            return {name: self(f"{argument}[{name!r}]", name) for name in value}
+        if isinstance(value, tuple) and any(isinstance(v, str) or np.ndim(v) for v in value):
+            return tuple(self(f"{argument}[{k}]", entry) for k, entry in enumerate(value))
+        return self(argument, value)
+
+    def x_errors(self, xerr: Any, x: Any) -> Any:
+        """Laid out like ``x``, a result of ``tree``."""
+        if xerr is None or isinstance(x, Column):
+            return self.error("xerr", xerr, x)
+        keys = list(x) if isinstance(x, dict) else list(range(len(x)))
+        if isinstance(xerr, Mapping) and set(xerr) <= set(keys):
+            entries = [xerr.get(key) for key in keys]
+        elif isinstance(xerr, tuple | list) and len(xerr) == len(keys):
+            entries = list(xerr)
+        elif isinstance(xerr, int | float):
+            entries = [xerr] * len(keys)
+        else:
+            raise InputError(f"x has the variables {keys}; give xerr as a dict or tuple to match")
+        errors = [self.error(f"xerr[{k!r}]", e, x[k]) for k, e in zip(keys, entries, strict=True)]
+        return dict(zip(keys, errors, strict=True)) if isinstance(x, dict) else tuple(errors)
+
+    def choices(self) -> dict[str, Any]:
+        """The options that belong to the model."""
+        chosen = {
+            name: self._options[name] for name in ("robust", "noise") if name in self._options
+        }
+        return chosen | {
+            "priors": settings.pairs("priors", self._options.get("priors"), "(1.5, 0.03)")
+        }
+
+    def completed(self, columns: Data) -> Data:
+        """With the options that are columns. A mask of no limits would only rule out methods."""
+        for role in ("weights", "counts", "upper", "lower"):
+            column = getattr(columns, role) or self(role, self._options.get(role))
+            if role in ("upper", "lower") and column is not None and column.mask is None:
+                idle = column.shape in ((), columns.y.shape) and not column.values.any()
+                column = None if idle else column
+            columns = replace(columns, **{role: column})
+        return columns
 
 
 def in_unit_of(column: Column, argument: str, value: Any) -> np.ndarray:
@@ -76,35 +141,60 @@ def in_unit_of(column: Column, argument: str, value: Any) -> np.ndarray:
 
 
 def solve(
-    model: Any,
-    columns: Data,
-    options: Options,
-    *,
-    points: tuple[int, ...] | None = None,
-    needs_errors: bool = False,
+    model: Model, columns: Data, options: Options, points: tuple[int, ...] | None = None
 ) -> Any:
     """Fit ``model``, whose settings are still as the user gave them.
 
     ``points`` is the shape of one fit's points, by default that of y's last axis.
     """
-    job = make_job(model, columns, options, points, needs_errors)
-    return run_job(job.traced(), options)
+    return run_job(make_job(model, columns, options, points), options)
 
 
 def make_job(
-    model: Any, columns: Data, options: Options, points: tuple[int, ...] | None, needs_errors: bool
+    model: Model, columns: Data, options: Options, points: tuple[int, ...] | None = None
 ) -> Job:
-    policy, by, table = options.get("nan_policy", "raise"), options.get("by"), options.get("data")
-    if policy not in ("raise", "omit"):
-        raise InputError(f'nan_policy must be "raise" or "omit"; got {policy!r}')
-    scale_errors, read = options.get("scale_errors", "auto"), Reader(options)
+    dataset = _dataset(columns, options, points)
+    function = getattr(model.function, "function", None)
+    model = model.with_function(None).settle(columns, dataset.shape)
+    model = settings.for_each_member(model, dataset.shape)
+
+    has_errors = bool(jax.tree.leaves((columns.xerr, columns.yerr, columns.cov)))
+    scatter = model.held.get("scatter", np.nan) if model.form.has_scatter else 0
+    if model.form.has_scatter and np.any(scatter == 0) and not has_errors:
+        raise InputError(NO_UNCERTAINTY)
+    counted = model.noise is not None and model.noise.counts
+    dataset = replace(dataset, needs_errors=bool(np.any(scatter == 0)), counted=counted)
+
+    scale_errors = options.get("scale_errors", "auto")
     if isinstance(scale_errors, bool | np.bool_):
         scale_errors = bool(scale_errors)
     elif not isinstance(scale_errors, str) or scale_errors != "auto":
         raise InputError(f'scale_errors must be "auto", True or False; got {scale_errors!r}')
-    columns = replace(
-        columns, **{role: read(role, options.get(role)) for role in ("weights", "counts")}
-    )
+    if scale_errors is True and model.mean is None:
+        raise InputError("scale_errors=True needs a χ², which fit_likelihood does not have")
+    if scale_errors is True and has_errors and np.isnan(scatter).any():
+        raise InputError(
+            "scale_errors=True and a fitted scatter would both explain the same excess; leave "
+            'out one of them, as with fixed={"scatter": 0}'
+        )
+    model, shared = settings.sharing(model, options.get("shared"), dataset)
+    placement = Placement.choose(options.get("devices"))
+    chosen = {"solver": options.get("solver"), "scale_errors": scale_errors, "shared": shared}
+    return Job(model, dataset, placement, function, **chosen).traced()  # type: ignore[arg-type]
+
+
+def run_job(job: Job, options: Options) -> Any:
+    job = job.in_precision(options.get("dtype") or "float64")
+    # A single fit is not worth sharing, and one process may want one that the others do not.
+    placement = job.placement if job.dataset.shape else replace(job.placement, across_hosts=False)
+    fits = solve_all(job, Run(placement, options.get("checkpoint"), options.get("progress")))
+    return result_of(corrected(job, fits)).raise_for_status()
+
+
+def _dataset(columns: Data, options: Options, points: tuple[int, ...] | None) -> Dataset:
+    policy, by, table = options.get("nan_policy", "raise"), options.get("by"), options.get("data")
+    if policy not in ("raise", "omit"):
+        raise InputError(f'nan_policy must be "raise" or "omit"; got {policy!r}')
     reference: Column = max(jax.tree.leaves((columns.y, columns.rows)), key=lambda c: c.shape[-1:])
     title = "the grid of x and y" if points else reference.title
     points = points or reference.shape[-1:]
@@ -117,97 +207,29 @@ def make_job(
             raise InputError(
                 f"{column.title} has shape {column.shape}; its last axis must hold the points"
             )
+    if columns.cov is not None:
+        _check_cov(columns.cov, len(jax.tree.leaves(columns.x)) + 1)
 
     groups = codes = None
-    settings = _read_settings(model)
     if by is not None:
         if axes:
             raise InputError(
                 f"by= needs one value for each row, but the arrays have leading axes {axes}"
             )
         groups, codes = encode_labels("by", by, table, prod(points))
-    flat = Data(
-        **{
-            role: map_in_order(partial(flatten_points, points=points), entry)
-            for role, entry in vars(columns).items()
-        }
-    )
-    dataset = Dataset(
-        flat,
-        axes,
-        points,
-        policy == "omit",
-        groups,
-        codes,
-        needs_errors=needs_errors,
-        table=snapshot(table),
-    )
+    flatten = partial(map_in_order, partial(flatten_points, points=points))
+    flat = Data(**{role: flatten(entry) for role, entry in vars(columns).items()})
+    dataset = Dataset(flat, axes, points, policy == "omit", groups, codes, table=snapshot(table))
     if not len(dataset):
         raise InputError("there is nothing to fit: the batch is empty, or no row has a label")
-    for column in jax.tree.leaves(settings):
-        _require_within(dataset.shape, column)
-    settings = jax.tree.map(
-        lambda c: np.broadcast_to(c.values, dataset.shape).reshape(-1), settings
-    )
-    placement = Placement.choose(options.get("devices"))
-    model, solver = replace(model, **settings), options.get("solver")
-    return Job(model, dataset, placement, solver=solver, scale_errors=scale_errors)
+    return dataset
 
 
-def run_job(job: Job, options: Options) -> Any:
-    _require_errors_to_scale(job)
-    job = job.in_precision(options.get("dtype") or "float64")
-    # A single fit is not worth sharing, and one process may want one that the others do not.
-    placement = job.placement if job.dataset.shape else replace(job.placement, across_hosts=False)
-    fits = solve_all(job, Run(placement, options.get("checkpoint"), options.get("progress")))
-    return result_of(corrected(job, fits)).raise_for_status()
-
-
-def _read_settings(model: Any) -> dict[str, Any]:
-    """The model's start, bounds, fixed values and pivot as columns of float64."""
-
-    def read(argument: str, value: Any) -> Any:
-        if isinstance(value, Mapping):
-            return {key: read(f"{argument}[{key!r}]", entry) for key, entry in value.items()}
-        if isinstance(value, tuple):
-            return tuple(read(argument, entry) for entry in value)
-        column = read_column(argument, value)
-        values = column.values.astype(float)
-        if column.unit:
-            raise InputError(
-                f"{argument} is in {column.unit}; give a plain number in the data's units"
-            )
-        if np.isnan(values).any() or (np.isinf(values).any() and not argument.startswith("bounds")):
-            raise InputError(f"{argument} is not finite; give a number")
-        return replace(column, values=values)
-
-    given = {name: getattr(model, name, None) for name in SETTINGS}
-    return {name: read(name, value) for name, value in given.items() if value is not None}
-
-
-def _require_within(batch: tuple[int, ...], setting: Column) -> None:
-    """Only x and y make a batch, so a setting has one value, or one for each fit."""
-    if not batch and setting.shape:
+def _check_cov(cov: Column, size: int) -> None:
+    if cov.values.shape[-2:] != (size, size):
         raise InputError(
-            f"{setting.title} has shape {setting.shape}, but there is one data set; give one "
-            "number, or repeat y to fit it once for each"
+            f"cov has shape {cov.values.shape}; give a ({size}, {size}) matrix for each point, "
+            "with y last"
         )
-    sizes = zip(setting.shape[::-1], batch[::-1], strict=False)
-    if len(setting.shape) > len(batch) or any(have not in (1, want) for have, want in sizes):
-        raise InputError(
-            f"{setting.title} has shape {setting.shape}, which does not broadcast against the "
-            f"batch's shape, {batch}; give it once, or once for each fit"
-        )
-
-
-def _require_errors_to_scale(job: Job) -> None:
-    if job.scale_errors is not True:
-        return
-    columns, facts = job.dataset.columns, Solved(job, {})
-    if columns.y is None:
-        raise InputError("scale_errors=True needs a χ², which fit_likelihood does not have")
-    if facts.fits_scatter and jax.tree.leaves((columns.xerr, columns.yerr, columns.cov)):
-        raise InputError(
-            "scale_errors=True and a fitted scatter would both explain the same excess; leave "
-            'out one of them, as with fixed={"scatter": 0}'
-        )
+    if cov.unit:
+        raise InputError("cov has a unit; give plain numbers in the units of x and y")

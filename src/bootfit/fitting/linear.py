@@ -4,16 +4,14 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, Unpack
 
-import jax
 import numpy as np
 
 from bootfit import models
 from bootfit.core.data import Data
 from bootfit.errors import InputError
-from bootfit.fitting.common import Options, Reader, in_unit_of, solve
-from bootfit.inputs.columns import Column, column_names
-from bootfit.models.linear import NO_UNCERTAINTY
-from bootfit.models.parameters import check_names
+from bootfit.fitting.common import Reader, RegressionOptions, in_unit_of, solve
+from bootfit.inputs.columns import column_names
+from bootfit.models.base import Model
 from bootfit.results.linear import LinearFit
 
 
@@ -28,10 +26,8 @@ def fit_line(
     likelihood: str = "marginal",
     pivot: Any = 0.0,
     fixed: Mapping[str, Any] | None = None,
-    upper: Any = None,
-    lower: Any = None,
-    robust: bool = False,
-    **options: Unpack[Options],
+    scatter: bool | None = None,
+    **options: Unpack[RegressionOptions],
 ) -> LinearFit:
     """Fit y = intercept + slope × (x − pivot) ± scatter by maximum likelihood.
 
@@ -47,19 +43,19 @@ def fit_line(
         The x at which the intercept is measured.
     fixed
         Values to hold, as in ``{"scatter": 0}``.
-    upper, lower
-        Boolean masks of the points whose y is a limit.
-    robust
-        Use Student-t residuals, which discount outliers.
+    scatter
+        False holds the scatter at 0.
     **options
-        ``data``, ``weights``, ``counts``, ``scale_errors``, ``by``, ``nan_policy``, ``solver``,
-        ``devices``, ``dtype``, ``checkpoint`` and ``progress``: see ``Options``.
+        ``robust``, ``upper``, ``lower``, ``noise``, ``priors``, ``data``, ``weights``, ``counts``,
+        ``by`` and the rest of ``RegressionOptions``.
     """
     read = Reader(options)
     x = read("x", x)
-    model = models.Line(likelihood, in_unit_of(x, "pivot", pivot), fixed, robust)
+    model = models.Line(
+        likelihood, in_unit_of(x, "pivot", pivot), fixed, scatter=scatter, **read.choices()
+    )
     columns = Data(x=x, xerr=read.error("xerr", xerr, x))
-    return _fit(model, columns, options, y=y, yerr=yerr, rho=rho, cov=cov, upper=upper, lower=lower)
+    return _fit(model, columns, options, y=y, yerr=yerr, rho=rho, cov=cov)
 
 
 def fit_plane(
@@ -73,10 +69,8 @@ def fit_plane(
     likelihood: str = "marginal",
     pivot: Any = 0.0,
     fixed: Mapping[str, Any] | None = None,
-    upper: Any = None,
-    lower: Any = None,
-    robust: bool = False,
-    **options: Unpack[Options],
+    scatter: bool | None = None,
+    **options: Unpack[RegressionOptions],
 ) -> LinearFit:
     """Fit y = intercept + Σ slope × (x − pivot) ± scatter; each slope is named for its predictor.
 
@@ -104,73 +98,22 @@ def fit_plane(
     }
     pivots = _by_predictor("pivot", pivot, names)
     pivots = {n: in_unit_of(predictors[n], "pivot", pivots.get(n, 0.0)) for n in names}
-    model = models.Plane(likelihood, pivots, fixed, robust, predictors=names)
+    model = models.Plane(
+        likelihood, pivots, fixed, predictors=names, scatter=scatter, **read.choices()
+    )
     columns = Data(x=predictors, xerr=errors or None)
-    return _fit(model, columns, options, y=y, yerr=yerr, rho=rho, cov=cov, upper=upper, lower=lower)
+    return _fit(model, columns, options, y=y, yerr=yerr, rho=rho, cov=cov)
 
 
-def _fit(
-    model: models.Plane,
-    columns: Data,
-    options: Options,
-    *,
-    y: Any,
-    yerr: Any,
-    cov: Any,
-    **others: Any,
-) -> LinearFit:
+def _fit(model: Model, columns: Data, options: RegressionOptions, **given: Any) -> LinearFit:
     read = Reader(options)
-    y = read("y", y)
-    columns = replace(
-        columns,
-        y=y,
-        yerr=read.error("yerr", yerr, y),
-        cov=read("cov", cov, inner=2),
-        **{role: read(role, value) for role, value in others.items()},
+    y, rho, cov = (
+        read("y", given["y"]),
+        read("rho", given["rho"]),
+        read("cov", given["cov"], inner=2),
     )
-    if not isinstance(model.robust, bool | np.bool_):
-        raise InputError(f"robust must be True or False; got {model.robust!r}")
-    if columns.cov is not None:
-        _check_cov(columns, len(model.predictors) + 1)
-    check_names("fixed", model.fixed, model.names)
-    scatter = np.asarray((model.fixed or {}).get("scatter", np.nan), float)
-    if np.any(scatter < 0) or (model.likelihood == "york" and np.any(scatter > 0)):
-        raise InputError("a fixed scatter cannot be negative, and with york it is 0")
-    no_scatter = model.likelihood == "york" or bool(np.any(scatter == 0))
-    if no_scatter and not jax.tree.leaves((columns.xerr, columns.yerr, columns.cov)):
-        raise InputError(NO_UNCERTAINTY)
-    return solve(
-        replace(model, robust=bool(model.robust)),
-        _without_idle_columns(columns),
-        options,
-        needs_errors=no_scatter,
-    )
-
-
-def _check_cov(columns: Data, size: int) -> None:
-    if columns.cov.values.shape[-2:] != (size, size):
-        raise InputError(
-            f"cov has shape {columns.cov.values.shape}; give a ({size}, {size}) matrix for "
-            "each point, with y last"
-        )
-    if columns.cov.unit:
-        raise InputError("cov has a unit; give plain numbers in the units of x and y")
-
-
-def _without_idle_columns(columns: Data) -> Data:
-    """Masks that mark no limit would only cost time, and rule out some methods."""
-
-    def idle(column: Column | None) -> bool:
-        return (
-            column is not None
-            and column.mask is None
-            and column.shape in ((), columns.y.shape)
-            and not column.values.any()
-        )
-
-    return replace(
-        columns, **{role: None for role in ("upper", "lower") if idle(getattr(columns, role))}
-    )
+    columns = replace(columns, y=y, yerr=read.error("yerr", given["yerr"], y), rho=rho, cov=cov)
+    return solve(model, read.completed(columns), options)
 
 
 def _name_predictors(x: Any) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """Fitting polynomials and polynomial surfaces."""
 
+from collections.abc import Mapping
 from typing import Any, Unpack
 
 import numpy as np
@@ -7,22 +8,33 @@ import numpy as np
 from bootfit import models
 from bootfit.core.data import Data
 from bootfit.errors import InputError
-from bootfit.fitting.common import Options, Reader, in_unit_of, solve
+from bootfit.fitting.common import Reader, RegressionOptions, in_unit_of, solve
 from bootfit.results.polynomial import PolynomialFit
 
 
 def fit_polynomial(
-    x: Any, y: Any, degree: int, yerr: Any = None, *, origin: Any = 0.0, **options: Unpack[Options]
+    x: Any,
+    y: Any,
+    degree: int,
+    yerr: Any = None,
+    *,
+    origin: Any = 0.0,
+    scatter: bool = False,
+    fixed: Mapping[str, Any] | None = None,
+    **options: Unpack[RegressionOptions],
 ) -> PolynomialFit:
     """Fit y = Σ cᵢ (x − origin)ⁱ by least squares. The terms are named 1, x, x^2, ….
 
     Without ``yerr`` the noise is estimated from the residuals.
+    ``scatter`` adds an intrinsic scatter, which is the one parameter that can be ``fixed``.
     The points are on the last axis, and ``options`` are those of every fit function.
     """
     read = Reader(options)
     x, y = read("x", x), read("y", y)
-    model = models.Polynomial(degree, in_unit_of(x, "origin", origin))
-    return solve(model, Data(x, y, yerr=read.error("yerr", yerr, y)), options, needs_errors=True)
+    model = models.Polynomial(
+        degree, in_unit_of(x, "origin", origin), scatter=scatter, fixed=fixed, **read.choices()
+    )
+    return solve(model, read.completed(Data(x, y, yerr=read.error("yerr", yerr, y))), options)
 
 
 def fit_surface(
@@ -33,7 +45,9 @@ def fit_surface(
     zerr: Any = None,
     *,
     origin: tuple[Any, Any] = (0.0, 0.0),
-    **options: Unpack[Options],
+    scatter: bool = False,
+    fixed: Mapping[str, Any] | None = None,
+    **options: Unpack[RegressionOptions],
 ) -> PolynomialFit:
     """Fit z = Σ cᵢⱼ xⁱ yʲ about ``origin`` by least squares: terms 1, x, y, x^2, x*y, y^2, ….
 
@@ -63,6 +77,9 @@ def fit_surface(
     model = models.Surface(
         tuple(degree) if isinstance(degree, list) else degree,
         (in_unit_of(x, "origin", origin[0]), in_unit_of(y, "origin", origin[1])),
+        scatter=scatter,
+        fixed=fixed,
+        **read.choices(),
     )
     columns = Data((x, y), z, yerr=read.error("zerr", zerr, z))
-    return solve(model, columns, options, points=points, needs_errors=True)
+    return solve(model, read.completed(columns), options, points)

@@ -9,16 +9,16 @@ import jax
 import numpy as np
 
 from bootfit import models
+from bootfit.batch.devices import double_precision
+from bootfit.batch.job import Job
 from bootfit.core.data import Data
-from bootfit.engine.job import Job
 from bootfit.errors import InputError
-from bootfit.fitting.common import Options, Reader, make_job, run_job
+from bootfit.fitting.common import Options, Reader, RegressionOptions, make_job, run_job
+from bootfit.fitting.settings import pairs
 from bootfit.inputs.columns import Column, column_names, map_in_order
 from bootfit.inputs.dataset import row_type
-from bootfit.models.parameters import check_names
 from bootfit.models.tracing import WRONG_SHAPE
 from bootfit.results.fit import Fit
-from bootfit.runner.devices import double_precision
 
 #: A longer first axis of x is a batch, whatever the function.
 MOST_VARIABLES = 1000
@@ -35,19 +35,19 @@ def fit_curve(
     scatter: bool = False,
     bounds: Mapping[str, tuple[Any, Any]] | None = None,
     fixed: Mapping[str, Any] | None = None,
-    **options: Unpack[Options],
+    **options: Unpack[RegressionOptions],
 ) -> Fit:
-    """Fit y = f(x, **params) by least squares.
+    """Fit y = f(x, **params) by maximum likelihood, which by default is least squares.
 
     Parameters
     ----------
     f
-        Written with ``jax.numpy``. Each y may depend only on its own x.
+        Written with ``jax.numpy``. It may use the whole of x, as a convolution or an ODE does.
     x
         An array or, for several variables, a tuple or dict of arrays.
     start
         Start values by name, or in the order of ``f``'s arguments; 1 by default.
-        Arrays give each fit of a batch its own.
+        An array makes an array parameter, unless it has a value for each fit of a batch.
     xerr, yerr
         1σ errors; those in x count to first order, as (∂f/∂x × xerr)². Without either,
         the noise is estimated from the residuals.
@@ -61,24 +61,22 @@ def fit_curve(
     start = start if isinstance(start, Mapping) else _named_start(f, start)
     if scatter and "scatter" in inspect.signature(f).parameters:
         raise InputError("f has a parameter named scatter, so scatter=True cannot add one")
-    model = models.Curve(f, *_checked(start, bounds, fixed), scatter=bool(scatter))
-    if scatter and np.any(np.asarray((fixed or {}).get("scatter", 0)) < 0):
-        raise InputError("a fixed scatter cannot be negative")
+    model = models.Curve(f, start, _bounds(start, bounds), fixed, bool(scatter), **read.choices())
 
     def job_for(x: Any, xerr: Any) -> Job:
-        variables = _read_tree(read, "x", x)
-        errors = _x_errors(read, xerr, variables)
-        columns = Data(variables, y, errors, read.error("yerr", yerr, y))
-        return make_job(model, columns, options, None, not scatter).traced()
+        variables = read.tree("x", x)
+        columns = Data(variables, y, read.x_errors(xerr, variables), read.error("yerr", yerr, y))
+        return make_job(model, read.completed(columns), options)
+
+    def takes_vector(extra: int) -> bool:
+        vector = (np.arange(np.shape(x)[1] * 1.0),) * (len(x) + extra)
+        return len(x) <= MOST_VARIABLES and _binds(model, Data(x=vector, y=vector[0]))
 
     # As in curve_fit, a function that indexes or sums x takes the first axis as its variables.
     matrix = not isinstance(x, tuple | str | Mapping) and not column_names(x) and np.ndim(x) == 2
-
-    def takes_vector(extra: int) -> bool:
-        vector = (np.zeros(2),) * (len(x) + extra)
-        return len(x) <= MOST_VARIABLES and _binds(model, Data(x=vector, y=np.zeros(2)))
-
-    job = _by_numbers(lambda: job_for(x, xerr), takes_vector) if matrix else job_for(x, xerr)
+    if not matrix:
+        return run_job(job_for(x, xerr), options)
+    job = _by_numbers(lambda: job_for(x, xerr), takes_vector, y.shape == np.shape(x))
     return run_job(job or job_for(tuple(x), tuple(xerr) if np.ndim(xerr) else xerr), options)
 
 
@@ -89,6 +87,7 @@ def fit_likelihood(
     *,
     bounds: Mapping[str, tuple[Any, Any]] | None = None,
     fixed: Mapping[str, Any] | None = None,
+    priors: Mapping[str, tuple[Any, Any]] | None = None,
     **options: Unpack[Options],
 ) -> Fit:
     """Maximise Σ ``log_prob(params, row)`` over the rows.
@@ -100,16 +99,17 @@ def fit_likelihood(
     rows
         An array, or a dict, tuple or table of arrays, with the points on the last axis.
         ``row`` has the same structure.
-    start, bounds, fixed
+    start, bounds, fixed, priors
         As for ``fit_curve``.
     """
     if not isinstance(start, Mapping):
         raise InputError('start must give the parameters by name, as in {"rate": 1.0}')
-    model = models.Likelihood(log_prob, *_checked(start, bounds, fixed))
-    columns = _read_tree(Reader(options), "rows", rows)
+    priors, read = pairs("priors", priors, "(1.5, 0.03)"), Reader(options, Options)
+    model = models.Likelihood(log_prob, start, _bounds(start, bounds), fixed, priors=priors)
+    columns = read.tree("rows", rows)
 
     def job_for(columns: Any) -> Job:
-        return make_job(model, Data(rows=columns), options, None, False).traced()
+        return make_job(model, read.completed(Data(rows=columns)), options)
 
     def takes_vector(extra: int) -> bool:
         def example(column: Column) -> np.ndarray:
@@ -126,10 +126,13 @@ def fit_likelihood(
     return run_job(job or job_for(vectors), options)
 
 
-def _by_numbers(job_for: Callable[[], Job], takes_vector: Callable[[int], bool]) -> Job | None:
+def _by_numbers(
+    job_for: Callable[[], Job], takes_vector: Callable[[int], bool], y_agrees: bool = False
+) -> Job | None:
     """The batch in which the function gets single numbers; None if it is written for vectors.
 
     ``takes_vector(extra)`` says whether it makes one number of a vector that much longer.
+    ``y_agrees`` says that y has the same leading axis, as in a batch.
     """
     try:
         job = job_for()
@@ -137,17 +140,18 @@ def _by_numbers(job_for: Callable[[], Job], takes_vector: Callable[[int], bool])
         if takes_vector(0):
             return None
         raise
-    if not takes_vector(0):
+    if y_agrees or not takes_vector(0):
         return job
     # It works both ways. A mixture sums terms of its own, and so fits a vector of any length.
     own_sums = any(
         equation.primitive.name.startswith("reduce_") and equation.invars[0].aval.size > 1
-        for equation in job.functions.double.equations
+        for trace in job.traces
+        for equation in trace.equations
     )
-    return job if own_sums and takes_vector(1) else None
+    return job if own_sums and not job.model.whole and takes_vector(1) else None
 
 
-def _binds(model: Any, example: Data) -> bool:
+def _binds(model: models.Model, example: Data) -> bool:
     try:
         with double_precision():
             model.bind(example)
@@ -156,23 +160,14 @@ def _binds(model: Any, example: Data) -> bool:
     return True
 
 
-def _checked(start: Mapping[str, Any], bounds: Any, fixed: Any) -> tuple[Any, Any, Any]:
+def _bounds(start: Mapping[str, Any], bounds: Any) -> dict[str, tuple[Any, Any]]:
     if not start:
         raise InputError("start is empty; give a value for each parameter to fit")
-    if bounds is not None and not isinstance(bounds, Mapping):
-        raise InputError('give bounds by name, as in {"tau": (0, None)}')
-    values, ranges = {**start, **(fixed or {})}, {}
-    check_names("bounds", bounds, list(values))
-    for name, pair in (bounds or {}).items():
-        if not isinstance(pair, tuple | list) or len(pair) != 2:
-            raise InputError(f"bounds[{name!r}] must be a pair (low, high); got {pair!r}")
-        low, high = -np.inf if pair[0] is None else pair[0], np.inf if pair[1] is None else pair[1]
-        if np.any(np.greater_equal(low, high)):
-            raise InputError(f"bounds[{name!r}] needs low < high; to hold a value use fixed=")
-        if np.any(np.less(values[name], low) | np.greater(values[name], high)):
-            raise InputError(f"the start or fixed value of {name!r} lies outside its bounds")
-        ranges[name] = (low, high)
-    return start, ranges, fixed
+    given = pairs("bounds", bounds, "(0, None)") or {}
+    return {
+        name: (-np.inf if low is None else low, np.inf if high is None else high)
+        for name, (low, high) in given.items()
+    }
 
 
 def _named_start(f: Callable[..., Any], values: Sequence[float] | None) -> dict[str, Any]:
@@ -184,30 +179,3 @@ def _named_start(f: Callable[..., Any], values: Sequence[float] | None) -> dict[
     if len(values) > len(names):
         raise InputError(f"start has {len(values)} values, but f has {len(names)} parameters")
     return dict(zip(names, values, strict=False))
-
-
-def _read_tree(read: Reader, argument: str, value: Any) -> Any:
-    """A column or, from a table, a dict or a tuple of arrays, a dict or tuple of them."""
-    if not hasattr(value, "name") and (names := column_names(value)):
-        return {str(name): _read_tree(read, f"{argument}[{name!r}]", value[name]) for name in names}
-    if isinstance(value, list) and value and all(isinstance(entry, str) for entry in value):
-        return {name: read(f"{argument}[{name!r}]", name) for name in value}
-    if isinstance(value, tuple) and any(isinstance(v, str) or np.ndim(v) for v in value):
-        return tuple(read(f"{argument}[{k}]", entry) for k, entry in enumerate(value))
-    return read(argument, value)
-
-
-def _x_errors(read: Reader, xerr: Any, x: Any) -> Any:
-    if xerr is None or isinstance(x, Column):
-        return read.error("xerr", xerr, x)
-    keys = list(x) if isinstance(x, dict) else list(range(len(x)))
-    if isinstance(xerr, Mapping) and set(xerr) <= set(keys):
-        entries = [xerr.get(key) for key in keys]
-    elif isinstance(xerr, tuple | list) and len(xerr) == len(keys):
-        entries = list(xerr)
-    elif isinstance(xerr, int | float):
-        entries = [xerr] * len(keys)
-    else:
-        raise InputError(f"x has the variables {keys}; give xerr as a dict or tuple to match")
-    errors = [read.error(f"xerr[{k!r}]", e, x[k]) for k, e in zip(keys, entries, strict=True)]
-    return dict(zip(keys, errors, strict=True)) if isinstance(x, dict) else tuple(errors)

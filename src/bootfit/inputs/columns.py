@@ -48,9 +48,9 @@ def look_up(argument: str, value: Any, data: Any) -> tuple[Any, str]:
         name for name in names if str(name).casefold() == value.casefold()
     ]
     if len(matches) != 1:
-        problem = "matches several columns" if matches else "is not a column"
+        complaint = "matches several columns" if matches else "is not a column"
         listed = ", ".join(map(str, matches or names))
-        raise InputError(f"{argument}={value!r} {problem} of data; choose among {listed}")
+        raise InputError(f"{argument}={value!r} {complaint} of data; choose among {listed}")
     return data[matches[0]], str(matches[0])
 
 

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from bootfit.core.data import Data
+from bootfit.core.data import Data, Grid
 from bootfit.errors import InputError
 from bootfit.inputs import rules
 from bootfit.inputs.columns import Column
@@ -46,6 +46,8 @@ class Dataset:
     repeat: bool = False
     #: Whether a point with no error at all is a mistake.
     needs_errors: bool = False
+    #: Whether y must be a count.
+    counted: bool = False
     #: The ``data=`` table as it was, for later column names and for naming lines of a file.
     table: Any = field(default=None, repr=False)
     #: Which of the table's rows these points are; None for all.
@@ -183,6 +185,28 @@ class Dataset:
         rows = jax.tree.map(lambda column: pad(column, row_type(column)), selected.rows)
         return replace(data, weights=weights, rows=rows, counts=counts)
 
+    @cached_property
+    def grid_lengths(self) -> np.ndarray:
+        """How many points each member has, in use or not."""
+        if self.group_codes is None:
+            return np.full(len(self), self.n_points)
+        return np.bincount(self.group_codes[self.group_codes >= 0], minlength=len(self))
+
+    def grid(self, members: np.ndarray) -> Grid:
+        """All of x for members of one grid length, with the places of ``take``'s rows in it."""
+        places, length = np.maximum(self.positions(members), 0), self.grid_lengths[members[0]]
+        points = np.broadcast_to(np.arange(length), (len(members), length))
+        if self.group_codes is not None:
+            order, starts = self._grid_order
+            points = order[starts[members, None] + points]
+            places = np.array(list(map(np.searchsorted, points, places))).clip(max=length - 1)
+
+        def spread(column: Column) -> np.ndarray:
+            values = np.broadcast_to(column.values, (len(members), self.n_points))
+            return np.take_along_axis(values, points, 1).astype(float)
+
+        return Grid(jax.tree.map(spread, self._select(members).x), places.astype(np.int32))
+
     def counts(self, members: np.ndarray) -> np.ndarray:
         """How many rows each of ``take``'s rows stands for."""
         if self.columns.counts is not None and not self.repeat:
@@ -245,6 +269,13 @@ class Dataset:
         counts = self.census.counts
         return used[np.argsort(self.group_codes[used], kind="stable")], np.cumsum(counts) - counts
 
+    @cached_property
+    def _grid_order(self) -> tuple[np.ndarray, np.ndarray]:
+        """Every point, sorted by group, and where each group begins."""
+        assert self.group_codes is not None
+        order = np.argsort(self.group_codes, kind="stable")
+        return order, np.searchsorted(self.group_codes[order], np.arange(len(self)))
+
     def _by_size(self) -> Iterator[np.ndarray]:
         for size in np.unique(self.sizes):
             yield from split(np.flatnonzero(self.sizes == size), max(SLAB // size, 1))
@@ -280,7 +311,7 @@ class Dataset:
         if left_out is not None:
             remedy = 'mend it, mask it, or pass nan_policy="omit" to leave such rows out'
             found = [rules.Breach(c, bad, remedy) for c, bad in zip(columns, unsound, strict=True)]
-            for breach in (*found, *rules.breaches(data, self.needs_errors)):
+            for breach in (*found, *rules.breaches(data, self.needs_errors, self.counted)):
                 if breach.where.any() and (where := breach.where & used).any():
                     raise self._complaint(breach, members, *np.argwhere(where)[0])
         if self.repeat:

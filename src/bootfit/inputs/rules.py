@@ -21,12 +21,17 @@ class Breach(NamedTuple):
     complaint: str
 
 
-def breaches(data: Data, needs_errors: bool) -> Iterator[Breach]:
+def breaches(data: Data, needs_errors: bool, counted: bool) -> Iterator[Breach]:
     """Test the columns of ``data`` against every rule but finiteness."""
     for column in jax.tree.leaves((data.xerr, data.yerr)):
         yield Breach(column, column.values < 0, "errors cannot be negative; give their size")
     for column in jax.tree.leaves((data.weights, data.counts)):
         yield Breach(column, column.values < 0, "it cannot be negative; 0 leaves a row out")
+    if counted:
+        with np.errstate(invalid="ignore"):
+            fractional = (data.y.values < 0) | (data.y.values % 1 != 0)
+        complaint = "Poisson noise needs raw counts; put any background or exposure in the mean"
+        yield Breach(data.y, fractional, complaint)
     for column in jax.tree.leaves(data.rho):
         yield Breach(column, abs(column.values) > 1, "a correlation lies between -1 and 1")
     for column in jax.tree.leaves((data.upper, data.lower)):

@@ -17,6 +17,8 @@ from jax import Array, lax
 from jax.extend import core as jaxprs
 
 _ARITHMETIC = {"add", "sub", "mul", "div", "square", "integer_pow", "reduce_sum", "dot_general"}
+_ELEMENTWISE = {"add", "sub", "mul", "div", "neg", "abs", "max", "min", "exp", "log", "tanh", "pow"}
+_ELEMENTWISE |= {"sqrt", "square", "integer_pow", "logistic", "select_n", "convert_element_type"}
 _CALLS = {"jit", "pjit", "closed_call"}
 #: The operand at whose 0 each of these, or its derivative, is infinite.
 _SINGULAR_OPERAND = {"pow": 0, "sqrt": 0, "cbrt": 0, "rsqrt": 0, "log": 0, "div": 1}
@@ -69,10 +71,12 @@ def _run(jaxpr: Any, inputs: list[_Value], zero: Any) -> list[_Value]:
 def _apply(equation: Any, operands: list[_Value], zero: Any) -> list[_Value]:
     name, arrays = equation.primitive.name, [operand.array for operand in operands]
     moves = any(operand.moves for operand in operands)
-    scalar = all(v.aval.shape == () for v in (*equation.invars, *equation.outvars))
-    pole = _pole(equation, operands) if scalar else None
+    elementwise = name in _ELEMENTWISE or not any(
+        v.aval.shape for v in (*equation.invars, *equation.outvars)
+    )
+    pole = _pole(equation, operands) if elementwise else None
     tests = [] if pole is None else [pole]
-    if scalar:
+    if elementwise:
         tests += [_still_at(o, jnp.isinf) for o in operands if o.may_be_infinite and o.is_still]
 
     # Selecting on both sides discards the NaN in forward and in reverse mode.
@@ -88,7 +92,7 @@ def _apply(equation: Any, operands: list[_Value], zero: Any) -> list[_Value]:
     if frozen is not None:
         results = [_freeze(frozen, result) for result in results]
 
-    is_still = _stillness(name, operands, tests) if scalar else None
+    is_still = _stillness(name, operands, tests) if elementwise else None
     infinite = (pole is not None and name not in ("sqrt", "cbrt")) or any(
         operand.may_be_infinite for operand in operands
     )
@@ -169,7 +173,7 @@ def _is_float(array: Any) -> bool:
 def _freeze(frozen: Array, array: Any) -> Any:
     if not isinstance(array, jax.core.Tracer) or not _is_float(array):
         return array
-    return lax.select(frozen, lax.stop_gradient(array), array)
+    return jnp.where(frozen, lax.stop_gradient(array), array)
 
 
 def _fenced(array: Any, zero: Array) -> Any:

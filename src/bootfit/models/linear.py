@@ -1,4 +1,4 @@
-"""Lines and planes with errors on every axis and intrinsic scatter."""
+"""The mean of a line or plane."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -8,154 +8,213 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jax.typing import ArrayLike
 
 from bootfit.core.data import Data, Sample
-from bootfit.core.problem import STATIC
-from bootfit.core.status import Status, first_failure
-from bootfit.errors import InputError
-from bootfit.models.linear_likelihood import LIKELIHOODS, Point
-from bootfit.models.linear_problem import STEEPEST, LinearProblem
-from bootfit.models.parameters import check_names, in_order
+from bootfit.core.objective import STATIC, Coordinates, Form
+from bootfit.core.parameters import Parameters
+from bootfit.core.status import Flag, Status, first_failure, flag_if
+from bootfit.models import linear_checks, linear_starts
+from bootfit.models.mean import Mean, ScaledMean
+from bootfit.models.objective import RegressionObjective
+from bootfit.models.rows import Row, dot, variables
 from bootfit.models.variance import Variance
 
-#: As the true x narrows, the slope steepens along a valley that is straight only in log w.
-WIDTH_GRAIN = 1e-4
-NO_UNCERTAINTY = (
-    "with no scatter and no errors the points have no uncertainty; give yerr, "
-    "or leave the scatter free for an ordinary least-squares fit"
-)
+#: A scaled slope beyond this is a vertical line.
+STEEPEST = 1e6
+#: A descent that stalls beyond this scaled slope was on its way there.
+RUNAWAY = 100.0
 
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
-class Plane:
-    """y = intercept + Σ slope × (x − pivot) ± scatter.
+class LinearMean(Mean):
+    """intercept + Σ slope × (x − pivot).
 
     Parameters
     ----------
-    likelihood
-        ``"marginal"``, ``"vertical"``, ``"orthogonal"`` or ``"york"``.
-    predictors
-        Names for the slopes. By default the sorted keys of ``data.x``, or x1, x2, ….
     pivot
         Where the intercept is measured: one value, one for each predictor, or a dict.
-    fixed
-        Parameter values to hold, by name.
-    robust
-        Use Student-t residuals with 4 degrees of freedom.
+    predictors
+        Names for the slopes. By default the sorted keys of ``data.x``; x1, x2, … for other
+        variables; and ``slope`` for a single array, unless this is ().
     """
 
-    likelihood: str = field(default="marginal", metadata=STATIC)
-    predictors: tuple[str, ...] = field(default=(), kw_only=True, metadata=STATIC)
     pivot: Any = 0.0
-    fixed: Mapping[str, Any] | None = None
-    robust: bool = field(default=False, metadata=STATIC)
+    predictors: Any = field(default=None, metadata=STATIC)
+
+    straight = True
+    always_stored = ("likelihood", "fixed", "robust")
 
     @property
-    def names(self) -> tuple[str, ...]:
-        return ("intercept", *self.predictors, "scatter")
+    def parameters(self) -> Parameters:  # type: ignore[override]
+        return Parameters.scalars(("intercept", *(self.predictors or ())))
 
-    def bind(self, data: Data) -> Self:
-        if self.likelihood not in LIKELIHOODS:
-            raise InputError(
-                f"likelihood must be one of {', '.join(LIKELIHOODS)}; got {self.likelihood!r}"
+    @property
+    def kind(self) -> str:  # type: ignore[override]
+        return (
+            "line"
+            if self.predictors == ("slope",) and not isinstance(self.pivot, Mapping)
+            else "plane"
+        )
+
+    @property
+    def keys(self) -> tuple[str, ...]:  # type: ignore[override]
+        return self.predictors
+
+    @property
+    def pivots(self) -> dict[str, Any]:
+        """By predictor, from one for all, a tuple or a dict."""
+        if isinstance(self.pivot, Mapping):
+            return {name: self.pivot.get(name, 0.0) for name in self.predictors}
+        each = self.pivot if isinstance(self.pivot, tuple) else [self.pivot] * len(self.predictors)
+        return dict(zip(self.predictors, each, strict=True))
+
+    def form(self, least_squares: bool) -> Form:
+        return Form(least_magnitude=1.0)
+
+    def options(self) -> dict[str, Any]:
+        return {"pivot": self.pivot, "predictors": self.predictors}
+
+    def settle(self, data: Data, fixed: Mapping[str, Any], batch: tuple[int, ...]) -> Self:
+        if self.predictors:
+            return self
+        numbered = tuple(f"x{k + 1}" for k in range(len(variables(data.x))))
+        if self.predictors is None and len(numbered) == 1 and not isinstance(data.x, tuple):
+            numbered = ("slope",)
+        return replace(
+            self, predictors=tuple(sorted(data.x)) if isinstance(data.x, Mapping) else numbered
+        )
+
+    def scaled(
+        self, rows: Row, data: Data, fixed: Mapping[str, Any], shift_y: bool
+    ) -> "ScaledLine":
+        d, dtype = len(self.predictors), rows.y.dtype
+        centre, scale = lax.stop_gradient(
+            _centre_and_scale(jnp.stack([*rows.x, rows.y]), data.weights)
+        )
+        if not shift_y:
+            # A power of two scales counts without rounding them.
+            size = jnp.maximum(abs(centre[-1]) + scale[-1], 1)
+            centre, scale = (
+                centre.at[-1].set(0),
+                scale.at[-1].set(jnp.ldexp(1.0, jnp.frexp(size)[1])),
             )
-        if self.likelihood == "york" and (data.upper is not None or data.lower is not None):
-            raise InputError("york is a χ², which has no place for limits; use another likelihood")
-        errors = jax.tree.leaves((data.xerr, data.yerr, data.rho))
-        if data.cov is not None and errors:
-            raise InputError("cov holds all the errors; give it without xerr, yerr and rho")
-        if self.likelihood == "york" and data.cov is None and not errors:
-            raise InputError(NO_UNCERTAINTY)
-        model = self if self.predictors else replace(self, predictors=_default_names(data.x))
-        check_names("fixed", self.fixed, model.names)
-        return model
-
-    def standardise(self, data: Data) -> tuple[LinearProblem, Sample]:
-        weights, d = data.weights, len(self.predictors)
-        values = jnp.stack([*self._by_axis(data.x), data.y])
-        error_cov = self._error_cov(data)
-        centre, scale = lax.stop_gradient(_centre_and_scale(values, weights))
-        scaled = (values - centre[:, None]) / scale[:, None]
-        cov = {(i, j): entry / (scale[i] * scale[j]) for (i, j), entry in error_cov.items()}
-        point = Point(tuple(scaled[:d]), scaled[d], cov, _limit_signs(data))
-
-        zero = jnp.zeros_like(weights)
-        errors = lax.stop_gradient([cov.get((k, k), zero) for k in range(d + 1)])
-        grain = 2 * jnp.finfo(zero.dtype).eps * jnp.sum(3 + abs(centre) / scale)
-        known = lax.stop_gradient(weights)
-        combined = sum(errors, zero)
-        scatter = Variance.beside(combined, errors[d] == 0, known, grain)
-        fits_x = self.likelihood == "marginal" and any(i < d for i, _ in cov)
-        widths = [
-            Variance.beside(e, e == 0, known, grain).finer(WIDTH_GRAIN)
-            for e in errors[:d]
-            if fits_x
-        ]
-
-        lower, upper = jnp.asarray(_bounds(d, len(widths)), zero.dtype)
-        pivot = jnp.stack([jnp.asarray(0 if p is None else p, zero.dtype) for p in self._pivots()])
-        problem = LinearProblem(
-            names=self.names,
-            lower=lower,
-            upper=upper,
-            status=jnp.int32(Status.OK),
-            rounding=jnp.zeros((), zero.dtype),
-            likelihood=self.likelihood,
-            robust=self.robust,
+        one_each = not isinstance(self.pivot, Mapping | tuple | list) and np.ndim(self.pivot)
+        pivots = variables(list(self.pivot) if one_each else self.pivot, self.predictors, d)
+        pivot = jnp.stack([jnp.asarray(0 if p is None else p, dtype) for p in pivots])
+        upper = jnp.array([np.inf, *[STEEPEST] * d], dtype)
+        errors = sum(
+            (rows.cov[k, k] / scale[k] ** 2 for k in range(d + 1) if (k, k) in rows.cov), 0 * rows.y
+        )
+        return ScaledLine(
             centre=centre,
             scale=scale,
+            lower=-upper,
+            upper=upper,
+            status=jnp.int32(Status.OK),
             pivot=(pivot - centre[:d]) / scale[:d],
             anchored=jnp.asarray(False),
-            uneven=combined.max() > 100 * combined.min(),
-            scatter=scatter,
-            widths=tuple(widths),
+            uneven=errors.max() > 100 * errors.min(),
         )
-        fixed = {**(self.fixed or {}), **({"scatter": 0} if self.likelihood == "york" else {})}
-        pins = in_order(fixed, self.names, jnp.nan, zero)
-        impossible = (pins[-1] < 0) | ((pins[-1] == 0) & scatter.without_errors)
-        problem = problem.failing_with(first_failure((impossible, Status.BAD_INPUT)))
-        return problem.pin(pins), Sample(point, weights)
-
-    def _by_axis(self, entry: Any) -> list[Any]:
-        """One (N,) array, or None, for each predictor."""
-        if isinstance(entry, Mapping):
-            return [entry.get(name) for name in self.predictors]
-        if isinstance(entry, tuple | list):
-            return list(entry)
-        return [entry] * len(self.predictors) if jnp.ndim(entry) < 2 else list(entry.T)
-
-    def _pivots(self) -> list[Any]:
-        one_each = not isinstance(self.pivot, Mapping | tuple | list) and jnp.ndim(self.pivot)
-        return list(self.pivot) if one_each else self._by_axis(self.pivot)
-
-    def _error_cov(self, data: Data) -> dict[tuple[int, int], Array]:
-        axes = range(len(self.predictors) + 1)
-        if data.cov is not None:
-            return {(i, j): data.cov[:, i, j] for i in axes for j in axes[i:]}
-        xerr = [None] * len(self.predictors) if data.xerr is None else self._by_axis(data.xerr)
-        errors = [*xerr, data.yerr]
-        cov = {(k, k): error**2 for k, error in enumerate(errors) if error is not None}
-        if data.rho is not None:
-            if len(errors) != 2 or len(cov) != 2:
-                raise InputError("rho needs one predictor, xerr and yerr; otherwise give cov")
-            cov[0, 1] = data.rho * errors[0] * errors[1]
-        return cov
 
 
 @jax.tree_util.register_dataclass
-@dataclass(frozen=True)
-class Line(Plane):
-    """y = intercept + slope × (x − pivot) ± scatter: a ``Plane`` with one predictor."""
+@dataclass(frozen=True, kw_only=True)
+class ScaledLine(ScaledMean):
+    """Each axis is centred on its mean and divided by its standard deviation."""
 
-    predictors: tuple[str, ...] = field(default=("slope",), kw_only=True, metadata=STATIC)
+    #: The pivot, in scaled x.
+    pivot: Array
+    #: Whether θ[0] is the height at the pivot, as it must be to be pinned, or at the centre.
+    anchored: Array
+    #: Whether the points' errors differ more than tenfold.
+    uneven: Array
 
+    def value(self, theta: Coordinates, x: tuple[Array, ...]) -> Array:
+        slopes = self.slopes(theta, x)
+        return (theta[0] - dot(slopes, self._anchor)) + dot(slopes, x)
 
-def _default_names(x: Any) -> tuple[str, ...]:
-    if isinstance(x, Mapping):
-        return tuple(sorted(x))
-    count = len(x) if isinstance(x, tuple | list) else (*np.shape(x), 1)[1]
-    return tuple(f"x{k + 1}" for k in range(count))
+    def slopes(self, theta: Coordinates, x: tuple[Array, ...]) -> Coordinates:
+        return tuple(theta[1:])
+
+    def params(self, theta: Array) -> Array:
+        height = theta[0] + dot(theta[1:], self.pivot - self._anchor)
+        return jnp.append(self.centre[-1] + self.scale[-1] * height, theta[1:] * self._ratio)
+
+    def coordinates(self, params: Array) -> Array:
+        slopes = params[1:] / self._ratio
+        height = (params[0] - self.centre[-1]) / self.scale[-1]
+        return jnp.append(height - jnp.sum(slopes * (self.pivot - self._anchor)), slopes)
+
+    def pin(self, values: Array) -> tuple[Self, Array]:
+        free = jnp.isnan(values)
+        line = replace(self, anchored=self.anchored | ~free[0])
+        return line, jnp.where(free, jnp.nan, line.coordinates(jnp.where(free, 0, values)))
+
+    @property
+    def _ratio(self) -> Array:
+        return self.scale[-1] / self.scale[:-1]
+
+    @property
+    def _anchor(self) -> Array:
+        return jnp.where(self.anchored, self.pivot, 0)
+
+    @property
+    def _slopes(self) -> slice:
+        return slice(1, len(self.lower))
+
+    # Steering and judging
+
+    def scatter_coordinate(self, rows: Row, weights: Array) -> Variance:
+        errors = [rows.cov.get((k, k), jnp.zeros_like(weights)) for k in range(len(rows.x) + 1)]
+        return Variance.beside(sum(errors, 0 * weights), errors[-1] == 0, weights, self.grain(rows))
+
+    def grain(self, rows: Row) -> Array:
+        return 2 * jnp.finfo(rows.y.dtype).eps * jnp.sum(3 + abs(self.centre) / self.scale)
+
+    def starts(self, objective: RegressionObjective, sample: Sample) -> Array:
+        return linear_starts.starts(objective, sample, self.anchored, self.pivot)
+
+    def starts_needed(self, objective: RegressionObjective, n: Array) -> ArrayLike:
+        return linear_starts.starts_needed(n, self.uneven) if objective.law.additive else 1
+
+    def reach(self, theta: Array) -> Array:
+        return 1 + 2 * abs(theta)
+
+    def census(self, sample: Sample, free: Array) -> tuple[Array, Array, ArrayLike]:
+        return linear_checks.census(sample, free[self._slopes])
+
+    def judge(
+        self, objective: RegressionObjective, theta: Array, curvature: Array
+    ) -> tuple[ArrayLike, ArrayLike]:
+        free, scatter, widths = objective.free, objective.scatter, objective.population.widths
+        lost = jnp.any(free[self._slopes] & (abs(theta[self._slopes]) >= STEEPEST), 0)
+        spike = scatter is not None and scatter.is_spike(curvature[0, 0]) & free[objective.n_mean]
+        for axis, width in enumerate(widths, objective.parameters.size):
+            lost |= free[self._slopes].any(0) & (theta[axis + len(widths)] <= 0)
+            spike |= width.is_spike(curvature[axis, axis])
+        return first_failure((lost, Status.SLOPE_NOT_IDENTIFIED)), spike
+
+    def why_stalled(self, theta: Array, free: Array) -> ArrayLike:
+        steep = jnp.any(free[self._slopes] & (abs(theta[self._slopes]) > RUNAWAY), 0)
+        return jnp.where(steep, Status.SLOPE_NOT_IDENTIFIED, Status.NOT_CONVERGED)
+
+    def flags(self, covariance: Array, free: Array, sample: Sample) -> ArrayLike:
+        errors = linear_checks.x_errors(sample)
+        weak = free[self._slopes] & (errors.swamp_x | (jnp.diag(covariance)[self._slopes] > 1))
+        follow = flag_if(errors.follow_x.any(), Flag.ERRORS_FOLLOW_X)
+        return flag_if(weak.any(), Flag.BARELY_CONSTRAINED) | follow
+
+    def may_have_rivals(
+        self, objective: RegressionObjective, theta: Array, sample: Sample
+    ) -> ArrayLike:
+        if not objective.law.additive:
+            return False
+        if objective.scatter is not None:
+            theta = theta.at[objective.n_mean].set(0)
+        variances = jax.vmap(lambda row: objective.residual(theta, row)[1])(sample.rows)
+        return linear_checks.may_have_rivals(sample, variances, objective.law.robust)
 
 
 def _centre_and_scale(values: Array, weights: Array) -> tuple[Array, Array]:
@@ -167,17 +226,3 @@ def _centre_and_scale(values: Array, weights: Array) -> tuple[Array, Array]:
     unit = jnp.where(spread > 0, spread, jnp.where(centre == 0, 1, abs(centre)))
     variance = jnp.sum(((values - centre[:, None]) / unit[:, None]) ** 2 * share, 1)
     return centre, unit * jnp.where(variance > 0, jnp.sqrt(variance), 1)
-
-
-def _limit_signs(data: Data) -> Array | None:
-    if data.upper is None and data.lower is None:
-        return None
-    upper, lower = (0 if m is None else m.astype(data.y.dtype) for m in (data.upper, data.lower))
-    return jnp.asarray(upper - lower)
-
-
-def _bounds(n_slopes: int, n_widths: int) -> np.ndarray:
-    anything, slope, variance = (-np.inf, np.inf), (-STEEPEST, STEEPEST), (0, np.inf)
-    line = [anything, *[slope] * n_slopes, variance]
-    correlations = [anything] * (n_widths * (n_widths - 1) // 2)
-    return np.array([*line, *[anything] * n_widths, *[variance] * n_widths, *correlations]).T

@@ -8,7 +8,7 @@ from jax import Array
 from bootfit.core.data import Sample
 from bootfit.core.linalg import solve_free
 from bootfit.core.sums import total
-from bootfit.models.linear_likelihood import Point
+from bootfit.models.rows import Row
 
 
 class XErrors(NamedTuple):
@@ -23,7 +23,7 @@ class XErrors(NamedTuple):
 def census(sample: Sample, free_slopes: Array) -> tuple[Array, Array, Array]:
     """The total weight, that of the rows which are not limits, and whether x varies enough."""
 
-    def terms(row: Point) -> tuple[Any, ...]:
+    def terms(row: Row) -> tuple[Any, ...]:
         measured = jnp.ones_like(row.y) if row.limit is None else row.limit == 0
         return jnp.ones_like(row.y), measured, row.x, [[a * b for a in row.x] for b in row.x]
 
@@ -58,7 +58,7 @@ def _x_errors(sample: Sample, axis: int) -> XErrors:
     if sample.rows.error_cov(axis, axis) is None:
         return XErrors(jnp.asarray(False), jnp.asarray(False))
 
-    def terms(row: Point) -> list[Array]:
+    def terms(row: Row) -> list[Array]:
         x, variance = row.x[axis], row.cov[axis, axis]
         precision, error = 1 / (variance + jnp.finfo(x.dtype).eps ** 0.5), jnp.sqrt(variance)
         one = jnp.ones_like(x)

@@ -6,12 +6,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.typing import ArrayLike
 
 from bootfit.core.data import Sample
 from bootfit.core.linalg import solve_free
 from bootfit.core.sums import total
-from bootfit.models.linear_likelihood import Point
-from bootfit.models.variance import Variance
+from bootfit.models.objective import RegressionObjective
+from bootfit.models.rows import Row
 
 # Columns: weighted by the errors; share of the least-squares slope; added scaled slope, along
 # the least-squares direction; scatter as a share of the residuals' spread.
@@ -35,6 +36,8 @@ RECIPES = np.array(
         (0, 0, -1, 0),
     ]
 )
+#: The recipe for a flat line, which two gentle slopes follow.
+FLAT = 13
 
 
 def starts_needed(n: Array, uneven: Array) -> Array:
@@ -42,18 +45,11 @@ def starts_needed(n: Array, uneven: Array) -> Array:
     return jnp.where(n <= jnp.where(uneven, 300, 40), len(RECIPES), jnp.where(n <= 2000, 7, 2))
 
 
-def starts(
-    sample: Sample,
-    scatter: Variance,
-    widths: tuple[Variance, ...],
-    lower: Array,
-    upper: Array,
-    anchored: Array,
-    through: Array,
-) -> Array:
-    """One start for each recipe. An ``anchored`` line passes ``through`` a given (x, y)."""
-    d = len(sample.rows.x)
-    means, covs = _moments(sample, scatter)
+def starts(objective: RegressionObjective, sample: Sample, anchored: Array, pivot: Array) -> Array:
+    """One start for each recipe. An ``anchored`` line has its height held at the ``pivot``."""
+    d, lower, upper, scatter = len(pivot), objective.lower, objective.upper, objective.scatter
+    means, covs = _moments(sample, 1.0 if scatter is None else scatter.typical)
+    through = jnp.append(pivot, lower[0])
     slope_bounds = lower[1 : d + 1], upper[1 : d + 1]
     free = slope_bounds[0] < slope_bounds[1]
     pinned = jnp.where(free, 0, slope_bounds[0])
@@ -74,32 +70,27 @@ def starts(
     normal = jnp.concatenate([-slopes, jnp.ones_like(share)], axis=1)
     intercept = jnp.sum(normal * means[which], 1, keepdims=True)
     variance = jnp.sum(normal[:, :, None] * about_anchor[which] * normal[:, None], (1, 2))
-    columns = [intercept, slopes, scatter.coordinate(spread**2 * variance[:, None])]
-    if widths:
-        population = jax.vmap(population_coordinates, (0, 0, None))
-        columns.append(population(means[:, :d], covs[:, :d, :d], widths)[which])
-    return jnp.concatenate(columns, axis=1)
+    columns = [intercept, slopes]
+    if scatter is not None:
+        columns.append(scatter.coordinate(spread**2 * variance[:, None]))
+    if objective.population.widths:
+        population = jax.vmap(objective.population.coordinates)
+        columns.append(population(means[:, :d], covs[:, :d, :d])[which])
+    starts = jnp.concatenate(columns, axis=1)
+    if objective.law.additive:
+        return starts
+    # Counts need a mean that is positive everywhere. With one parameter held, the other sees to it.
+    lifted = starts.at[:, 0].add(jnp.sum(abs(slopes) * abs(jnp.stack(sample.rows.x)).max(1), 1))
+    return jnp.concatenate([starts[:1], starts[FLAT:], lifted[:1]])
 
 
-def population_coordinates(mean: Array, cov: Array, widths: tuple[Variance, ...]) -> Array:
-    """The coordinates of a distribution of true x, by the factorisation cov = L diag(w²) Lᵀ."""
-    taus, columns = [], []
-    for k, width in enumerate(widths):
-        pivot = jnp.maximum(cov[k, k], jnp.finfo(cov.dtype).eps)
-        taus.append(width.coordinate(pivot))
-        columns.append(cov[k] / pivot)
-        cov = cov - jnp.outer(columns[k], cov[k])
-    below = [columns[j][i] for i in range(len(widths)) for j in range(i)]
-    return jnp.stack([*mean, *taus, *below])
-
-
-def _moments(sample: Sample, scatter: Variance) -> tuple[Array, Array]:
+def _moments(sample: Sample, typical: ArrayLike) -> tuple[Array, Array]:
     """The mean and covariance of (x, y): unweighted, then weighted by each row's precision."""
 
-    def terms(row: Point) -> list[Any]:
-        errors = sum(entry for (i, j), entry in row.cov.items() if i == j)
+    def terms(row: Row) -> list[Any]:
+        errors = sum((entry for (i, j), entry in row.cov.items() if i == j), jnp.zeros_like(row.y))
         powers = (jnp.ones_like(row.y), *row.x, row.y)
-        precision = scatter.typical / (errors + 1e-3 * scatter.typical)
+        precision = typical / (errors + 1e-3 * typical)
         products = [[a * b for a in powers] for b in powers]
         return [products, [[precision * entry for entry in line] for line in products]]
 

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.extend import core as jaxprs
 
-from bootfit.core.problem import STATIC
+from bootfit.core.objective import STATIC
 from bootfit.errors import InputError
 from bootfit.models.evaluation import evaluate, inner_jaxprs
 
@@ -57,7 +57,12 @@ class Traced:
 
     @property
     def equations(self) -> Iterator[Any]:
-        return _equations(self.computation.jaxpr)
+        return all_equations(self.computation.jaxpr)
+
+    @property
+    def reverse_only(self) -> bool:
+        """Whether it can be differentiated only in reverse mode, as ODE solvers can."""
+        return _reverse_only(self.computation.jaxpr)
 
 
 def trace(function: Callable[..., Any], parameters: Any, *others: Any) -> Traced:
@@ -72,7 +77,9 @@ def trace(function: Callable[..., Any], parameters: Any, *others: Any) -> Traced
 
     try:
         closed = jax.make_jaxpr(call)(parameters, *others)
-    except _NUMPY_MISTAKES as error:
+    except (*_NUMPY_MISTAKES, ValueError) as error:
+        if not isinstance(error, _NUMPY_MISTAKES) and "truth value" not in str(error):
+            raise
         raise InputError(
             "the function must be written with jax.numpy so that it can be differentiated: "
             "`import jax.numpy as jnp`, then use jnp.exp for np.exp or math.exp, "
@@ -84,7 +91,7 @@ def trace(function: Callable[..., Any], parameters: Any, *others: Any) -> Traced
             "was measured, with jnp.abs, jnp.angle, .real or .imag"
         )
     count = len(jax.tree.leaves(parameters))
-    has_rules = any(map(_has_rule, _equations(closed.jaxpr)))
+    has_rules = any(map(_has_rule, all_equations(closed.jaxpr)))
     derivatives = [_derivatives(closed, count)] if has_rules else []
     rules = [(str(d.jaxpr), *_as_bytes(d.consts), *_constants(d.jaxpr)) for d in derivatives]
     callbacks = [c for each in (closed, *derivatives) for c in _callbacks(each.jaxpr)]
@@ -136,7 +143,7 @@ def _derivatives(closed: Any, count: int) -> Any:
         return derivative
 
     parameters = moving[:count]
-    if any(e.primitive.name.startswith("custom_vjp") for e in _equations(closed.jaxpr)):
+    if _reverse_only(closed.jaxpr):
         return jax.make_jaxpr(jax.jacrev(value, parameters))(*shapes)
     # A rule may cover only the parameters, or only the first order.
     for derivative in (
@@ -150,11 +157,17 @@ def _derivatives(closed: Any, count: int) -> Any:
     return jax.make_jaxpr(along(value, parameters))(*shapes)
 
 
-def _equations(jaxpr: Any) -> Iterator[Any]:
+def all_equations(jaxpr: Any) -> Iterator[Any]:
     for equation in jaxpr.eqns:
         yield equation
         for inner in inner_jaxprs(equation):
-            yield from _equations(getattr(inner, "jaxpr", inner))
+            yield from all_equations(getattr(inner, "jaxpr", inner))
+
+
+def _reverse_only(jaxpr: Any) -> bool:
+    return any(
+        equation.primitive.name.startswith("custom_vjp") for equation in all_equations(jaxpr)
+    )
 
 
 def _has_rule(equation: Any) -> bool:
@@ -162,7 +175,7 @@ def _has_rule(equation: Any) -> bool:
 
 
 def _callbacks(jaxpr: Any) -> Iterator[Any]:
-    for equation in _equations(jaxpr):
+    for equation in all_equations(jaxpr):
         if "callback" in equation.params:
             yield equation.params["callback"]
 

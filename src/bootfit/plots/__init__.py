@@ -6,12 +6,10 @@ panel returns its axes, and one of several returns their figure.
 
 from typing import Any
 
-from bootfit import models
 from bootfit.plots.canvas import single_fit
 from bootfit.plots.parameters import corner, profile
 from bootfit.plots.relations import curve, observed_vs_predicted, residuals
 from bootfit.plots.surfaces import contours, residual_map, surface, surface_maps
-from bootfit.results.bootstrap import Bootstrap
 
 __all__ = [
     "contours",
@@ -30,12 +28,11 @@ __all__ = [
 def plot(result: Any, ax: Any = None, **options: Any) -> Any:
     """The plot that suits the result; ``options`` go to that plot's function."""
     fit = single_fit(result)
-    if isinstance(result, Bootstrap):
+    if result is not fit:
         return corner(result, ax, **options)
-    if isinstance(fit.model, models.Likelihood):
+    if fit.model.mean is None:
         return profile(fit, ax=ax, **options)
-    if isinstance(fit.model, models.Surface):
+    if fit.model.kind == "surface":
         flat = getattr(ax, "name", "3d") != "3d"
         return (contours if flat else surface)(fit, ax, **options)
-    one_variable = len(fit.labels) == 2 and len(getattr(fit.model, "predictors", "x")) == 1
-    return (curve if one_variable else observed_vs_predicted)(fit, ax, **options)
+    return (curve if len(fit.labels) == 2 else observed_vs_predicted)(fit, ax, **options)

@@ -22,7 +22,6 @@ from bootfit.plots.canvas import (
 from bootfit.plots.points import draw_density, ellipse
 from bootfit.reports.escapes import printable
 from bootfit.reports.rounding import Precision
-from bootfit.results.bootstrap import Bootstrap
 
 MOST_DOTS = 5000
 MOST_PARAMETERS = 12
@@ -30,7 +29,7 @@ SIGMAS = {1: "-", 2: "--", 3: ":"}
 
 
 def corner(
-    boot: Bootstrap,
+    boot: Any,
     ax: Any = None,
     *,
     names: Sequence[str] | None = None,
@@ -43,7 +42,7 @@ def corner(
     array of axes.
     """
     fit, truths = single_fit(boot), truths or {}
-    if not isinstance(boot, Bootstrap):
+    if boot is fit:
         raise InputError("a corner plot shows replicates; pass the result of fit.bootstrap()")
     names = _free_names(fit) if names is None else list(names)
     for name in {*names, *truths} - set(fit.names):
@@ -135,7 +134,7 @@ def _span(samples: np.ndarray, *marks: float) -> tuple[float, float]:
     return low - margin, high + margin
 
 
-def _draw_histogram(ax: Any, boot: Bootstrap, name: str, samples: np.ndarray, span: Any) -> None:
+def _draw_histogram(ax: Any, boot: Any, name: str, samples: np.ndarray, span: Any) -> None:
     counts, edges = np.histogram(samples, int(np.clip(2 * len(samples) ** (1 / 3), 10, 60)), span)
     ax.stairs(counts, edges, fill=True, color=FIT, alpha=0.25)
     ax.stairs(counts, edges, color=FIT)

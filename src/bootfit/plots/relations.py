@@ -6,7 +6,6 @@ from typing import Any
 import jax
 import numpy as np
 
-from bootfit import models
 from bootfit.errors import InputError
 from bootfit.plots.canvas import FIT, LEGEND, axes_for, label, single_fit
 from bootfit.plots.grids import resolved, spanning
@@ -37,13 +36,18 @@ def curve(
     ax, (x,) = axes_for(ax), variables
     draw_points(ax, _points(fit, x, fit.data.y), errors)
     # A user's function may not be defined beyond the data, and a polynomial runs away there.
-    margin = 0.04 * isinstance(fit.model, models.Plane)
+    margin = 0.04 * fit.model.mean.straight
     # A narrow peak is at some of the points, or at one of the parameters.
     hints = np.concatenate([x, *map(np.ravel, fit.params.values())])
-    grid, mean = resolved(fit.predict, spanning(x, 256, margin), hints)
-    ax.plot(grid, mean, color=color, lw=1.6, zorder=3, label="fit")
+    if fit.model.whole:  # another grid would change what the function computes
+        (grid,) = jax.tree.leaves(fit._solved.job.dataset.grid(np.zeros(1, int)).x)[0]
+        mean = fit.predict(grid)
+    else:
+        grid, mean = resolved(fit.predict, spanning(x, 256, margin), hints)
     band = result.band(grid, level=level, method=method)
-    _draw_band(ax, grid, band, f"{100 * level:.6g}% {band.method.removesuffix(' band')}", color)
+    grid, mean, *ends = np.array([grid, mean, *band])[:, np.argsort(grid)]
+    ax.plot(grid, mean, color=color, lw=1.6, zorder=3, label="fit")
+    _draw_band(ax, grid, ends, f"{100 * level:.6g}% {band.method.removesuffix(' band')}", color)
     if scatter:
         _draw_scatter(ax, fit, grid, mean, color)
     label(ax, x=next(iter(fit.labels.values())), y=_response(fit))
@@ -91,8 +95,9 @@ def residuals(result: Any, ax: Any = None, *, errors: str | None = "auto") -> An
 
 
 def predicted_at_data(fit: Any) -> np.ndarray:
-    variables, x = _variables(fit), fit.data.x
-    return fit.predict(x) if isinstance(x, Mapping) else fit.predict(*variables)
+    _variables(fit)
+    residuals = fit.residuals.ravel()
+    return fit.data.y - residuals[~np.isnan(residuals)]
 
 
 def _variables(fit: Any) -> list[np.ndarray]:
@@ -102,7 +107,7 @@ def _variables(fit: Any) -> list[np.ndarray]:
 
 
 def _response(fit: Any) -> str:
-    return fit.labels["z" if isinstance(fit.model, models.Surface) else "y"]
+    return [*fit.labels.values()][-1]
 
 
 def _points(fit: Any, x: np.ndarray, y: np.ndarray, projected: bool = False) -> Points:
@@ -112,7 +117,7 @@ def _points(fit: Any, x: np.ndarray, y: np.ndarray, projected: bool = False) -> 
     def given(column: Any) -> np.ndarray:
         return zero if column is None else column
 
-    names = getattr(fit.model, "predictors", ())
+    names = fit.model.mean.keys or ()
     slopes = np.array([fit.params[name] if projected else 1.0 for name in names])
     if data.cov is not None:
         x_variance = np.einsum("i,nij,j->n", slopes, data.cov[:, :-1, :-1], slopes)
@@ -126,6 +131,8 @@ def _points(fit: Any, x: np.ndarray, y: np.ndarray, projected: bool = False) -> 
     else:
         own = [] if projected else jax.tree.leaves(data.xerr)
         xerr, yerr, rho = own[0] if own else zero, given(data.yerr), zero
+    if fit.model.noise.counts:
+        yerr = np.sqrt(np.maximum(predicted_at_data(fit), 0))
     return Points(x, y, xerr, yerr, rho, given(data.upper) - given(data.lower))
 
 
@@ -142,8 +149,7 @@ def _draw_band(ax: Any, x: np.ndarray, band: Any, name: str, color: Any) -> None
 
 
 def _draw_scatter(ax: Any, fit: Any, x: np.ndarray, mean: np.ndarray, color: Any) -> None:
-    has_scatter = isinstance(fit.model, models.Plane) or getattr(fit.model, "scatter", False)
-    if has_scatter and (scatter := fit.params["scatter"]) > 0:
+    if fit.model.form.has_scatter and (scatter := fit.params["scatter"]) > 0:
         ax.fill_between(x, mean - scatter, mean + scatter, color=color, alpha=0.07, lw=0, zorder=1)
         for side, name in ((-1, "intrinsic scatter"), (1, None)):
             ax.plot(x, mean + side * scatter, "--", color=color, lw=0.8, zorder=3, label=name)

@@ -6,7 +6,6 @@ import numpy as np
 from matplotlib.colors import Normalize
 from matplotlib.ticker import MaxNLocator
 
-from bootfit import models
 from bootfit.errors import InputError
 from bootfit.plots.canvas import (
     INK,
@@ -92,7 +91,7 @@ def surface_maps(result: Any, ax: Any = None) -> Any:
 
 def _surface_fit(result: Any) -> Any:
     fit = single_fit(result)
-    if not isinstance(fit.model, models.Surface):
+    if fit.model.kind != "surface":
         raise InputError("this plot needs the result of fit_surface")
     return fit
 

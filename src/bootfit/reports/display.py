@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from bootfit.inference.peaks import Peak
 from bootfit.reports.escapes import printable
 from bootfit.reports.summary import Estimate, Summary, negated, shifted, signed
-from bootfit.results.peaks import Peak
 
 PREVIEW_ROWS = 6
 WIDTH = 100
@@ -136,15 +136,17 @@ def _batch_rows(summary: Summary, most: int | None) -> list[list[str]]:
 
 
 def _formula(summary: Summary) -> list[str]:
-    if summary.kind in ("line", "plane"):
+    if summary.is_straight:
         terms = [
             f" + {name if summary.kind == 'line' else f'b[{name}]'} × {_about(label, pivot)}"
             for name, label, pivot in summary.predictors
         ]
-        return [f"{summary.response} = intercept{''.join(terms)} ± scatter"]
-    if summary.kind in ("polynomial", "surface"):
-        origin = summary.model.origin
-        axes = zip("xy", origin if summary.kind == "surface" else [origin], strict=False)
+        scatter = " ± scatter" * summary.model.form.has_scatter
+        return [f"{summary.response} = intercept{''.join(terms)}{scatter}"]
+    if summary.is_polynomial:
+        origin = summary.model.mean.origin
+        origins = origin if isinstance(origin, tuple) else (origin, origin)
+        axes = zip(summary.model.mean.axes, origins, strict=False)
         variables = [f"{x} = {_about(summary.fit.labels[x], at)}" for x, at in axes]
         renamed = [entry for entry in variables if entry not in ("x = x", "y = y")]
         return [f"Terms of {summary.response}, with {' and '.join(renamed)}"] if renamed else []
@@ -159,7 +161,10 @@ def _about(label: str, pivot: Any) -> str:
 def _remarks(summary: Summary) -> list[str]:
     fit, lines = summary.fit, []
     numbers = {} if fit.shape else summary.statistics
-    if "scatter_perpendicular" in summary.statistics or getattr(summary.model, "scatter", False):
+    for name, (centre, width) in (summary.model.priors or {}).items():
+        given = f": {centre:g} ± {width:g}" if np.ndim(centre) == 0 else ""
+        lines.append(f"Prior on {name}{given}.")
+    if summary.model.form.has_scatter and summary.model.likelihood != "york":
         line = f"Scatter: along {summary.response}"
         if "scatter_perpendicular" in numbers and fit.ok:
             show = summary.estimates()[-1].precision

@@ -9,10 +9,9 @@ from typing import Any
 
 import numpy as np
 
+from bootfit.inference.peaks import Peak
 from bootfit.reports.escapes import spreadsheet_text
 from bootfit.reports.summary import Summary
-from bootfit.results.peaks import Peak
-from bootfit.results.polynomial import PolynomialFit
 
 SUFFIXES = ("", "_stderr", "_low", "_high")
 
@@ -78,8 +77,8 @@ def json(
         "dof": fit.dof,
         **summary.statistics,
     }
-    if isinstance(fit, PolynomialFit):
-        record["local"] = fit.local._asdict() | {"powers": summary.model.powers}
+    if summary.is_polynomial:
+        record["local"] = fit.local._asdict() | {"powers": summary.model.mean.powers}
     if peak:
         record["peak"] = peak._asdict()
     if boot:
@@ -108,7 +107,11 @@ def _columns(summary: Summary) -> dict[str, np.ndarray]:
         stem = name
         while any(stem + end in columns or stem + end in trailing for end in SUFFIXES):
             stem += "_"
-        values = fit.params[name], summary.stderr[name], *summary.intervals.get(name, ())
+        values = (
+            fit.params[name],
+            summary.stderr[name],
+            *(summary.intervals and summary.intervals[name]),
+        )
         columns |= {stem + end: value for end, value in zip(SUFFIXES, values, strict=False)}
     return {name: np.ravel(values) for name, values in (columns | trailing).items()}
 
@@ -121,9 +124,9 @@ def _trailing_columns(summary: Summary) -> dict[str, Any]:
         columns["peak_kind"] = peak.kind
         for axis, position in peak.position.items():
             columns |= {f"peak_{axis}": position, f"peak_{axis}_stderr": peak.stderr[axis]}
-    if isinstance(summary.fit, PolynomialFit):
+    if summary.is_polynomial:
         centre, scale, coefficients = summary.fit.local
-        for k, axis in enumerate(summary.model.axes):
+        for k, axis in enumerate(summary.model.mean.axes):
             columns |= {f"centre_{axis}": centre[..., k], f"scale_{axis}": scale[..., k]}
         columns |= {f"local_{name}": value for name, value in coefficients.items()}
     return columns

@@ -8,13 +8,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bootfit.errors import InputError
+from bootfit.inference import fit_intervals
+from bootfit.inference.intervals import Interval
+from bootfit.inference.peaks import Peak
+from bootfit.models.noise import Gaussian, StudentT
 from bootfit.reports.rounding import Precision, beside
-from bootfit.results import fit_intervals
-from bootfit.results.bootstrap import Bootstrap
-from bootfit.results.intervals import Interval
-from bootfit.results.linear import LinearFit
-from bootfit.results.peaks import Peak
-from bootfit.results.polynomial import PolynomialFit
 
 
 class Estimate(NamedTuple):
@@ -59,8 +57,8 @@ class Summary:
     peak: Peak | None = None
 
     @property
-    def boot(self) -> Bootstrap | None:
-        return self.result if isinstance(self.result, Bootstrap) else None
+    def boot(self) -> Any:
+        return self.result if hasattr(self.result, "samples") else None
 
     @property
     def fit(self) -> Any:
@@ -73,7 +71,15 @@ class Summary:
     @property
     def kind(self) -> str:
         """``line``, ``plane``, ``polynomial``, ``surface``, ``curve`` or ``likelihood``."""
-        return type(self.model).__name__.lower()
+        return self.model.kind
+
+    @property
+    def is_straight(self) -> bool:
+        return self.kind in ("line", "plane")
+
+    @property
+    def is_polynomial(self) -> bool:
+        return self.kind in ("polynomial", "surface")
 
     @cached_property
     def stderr(self) -> dict[str, Any]:
@@ -94,36 +100,36 @@ class Summary:
 
     @property
     def response(self) -> str:
-        return self.fit.labels["z" if self.kind == "surface" else "y"]
+        return [*self.fit.labels.values()][-1]
 
     @property
     def predictors(self) -> list[tuple[str, str, Any]]:
         """For a line or plane: each slope's name, its variable's label, and its pivot."""
-        if self.kind == "line":
-            return [("slope", self.fit.labels["x"], self.model.pivot)]
-        return [(name, name, self.model.pivot[name]) for name in self.model.predictors]
+        pivots, labels = self.model.mean.pivots, self.fit.labels.values()
+        return [(name, label, pivots[name]) for name, label in zip(pivots, labels, strict=False)]
 
     @property
     def settings(self) -> dict[str, Any]:
         """The choices that give the parameters their meaning."""
-        if isinstance(self.fit, PolynomialFit):
-            return {"degree": self.model.degree, "origin": self.model.origin}
-        if not isinstance(self.fit, LinearFit):
-            return {}
-        chosen = {name: getattr(self.model, name) for name in ("likelihood", "robust", "pivot")}
-        return chosen | {"scatter_direction": "y"}
+        model, options = self.model, self.model.options()
+        shown = ("likelihood", "robust", "noise", "pivot", "degree", "origin", "priors")
+        direction = {"scatter_direction": "y"} if model.form.has_scatter else {}
+        keys = {"noise": "distribution"}  # "noise" is a polynomial's residual spread
+        return {
+            keys.get(name, name): options[name] for name in shown if name in options
+        } | direction
 
     @cached_property
     def statistics(self) -> dict[str, Any]:
         """Numbers beyond the parameters, each with the batch's shape."""
         fit = self.fit
         found = {"chi2": fit.chi2, "p_value": fit.p_value} if fit._solved.knows_noise else {}
-        if isinstance(fit, PolynomialFit):
+        if self.is_polynomial and self.model.form.least_squares:
             return found | {"noise": fit.noise}
-        if not isinstance(fit, LinearFit):
+        if not (self.is_straight and self.model.form.has_scatter):
             return found
         if fit.likelihood == "york":
-            return found if self.model.robust else found | {"mswd": fit.mswd}
+            return found if self.model.noise.robust else found | {"mswd": fit.mswd}
         found["scatter_perpendicular"] = fit.scatter_perpendicular
         if "scatter" not in fit.fixed and self.level is not None:
             found["scatter_corrected"] = fit.scatter_corrected
@@ -135,7 +141,8 @@ class Summary:
         for name in self.fit.names:
             value, error = float(self.fit.params[name][index]), float(self.stderr[name][index])
             estimate = Estimate(name, value, error, fixed=name in self.fit.fixed)
-            if ends := self.intervals.get(name):
+            if self.intervals:
+                ends = self.intervals[name]
                 low, high = (float(np.asarray(end)[index]) for end in ends)
                 estimate = estimate._replace(low=low, high=high, method=ends.method)
             found.append(estimate)
@@ -157,25 +164,32 @@ class Summary:
 
     @property
     def local_equation(self) -> LocalEquation | None:
-        if self.fit.shape or not isinstance(self.fit, PolynomialFit) or not self.fit.ok:
+        if self.fit.shape or not self.is_polynomial or not self.fit.ok:
             return None
         centre, scale, coefficients = self.fit.local
         values = list(coefficients.values())
         relief = max(map(abs, values[1:]), default=0.0)
-        axes = zip("uv", self.model.axes, centre, scale, strict=False)
+        axes = zip("uv", self.model.mean.axes, centre, scale, strict=False)
         return LocalEquation(
-            [(beside(c, relief), p) for c, p in zip(values, self.model.powers, strict=True)],
+            [(beside(c, relief), p) for c, p in zip(values, self.model.mean.powers, strict=True)],
             [(u, self.fit.labels[x], beside(-c, s), beside(s, s)) for u, x, c, s in axes],
         )
 
     @property
     def title(self) -> str:
         fit, parts = self.fit, [f"{self.kind.capitalize()} fit"]
-        if isinstance(fit, LinearFit):
-            parts += [f"{fit.likelihood} likelihood", *["robust"] * self.model.robust]
-        elif isinstance(fit, PolynomialFit):
-            parts += [f"degree {self.model.degree}", "least squares"]
+        model = self.model
+        if self.is_straight and model.noise.additive:
+            parts.append(f"{model.likelihood} likelihood")
+        if self.is_polynomial:
+            parts += [f"degree {model.mean.degree}", *["least squares"] * model.form.least_squares]
+        if model.noise not in (None, Gaussian()):
+            parts.append("robust" if model.noise == StudentT() else f"{model.noise.name} noise")
         parts.append(f"{np.size(fit.n):,} data sets" if fit.shape else f"{fit.n:,} points")
+        if shared := fit._solved.job.shared:
+            parts.append(f"sharing {' and '.join(shared)}")
+        elif fit._solved.job.others is not None:
+            parts.append("one group of a joint fit")
         return ", ".join(parts)
 
     @property

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from bootfit.inference.peaks import Peak
 from bootfit.reports.escapes import printable, tex_text
 from bootfit.reports.summary import Estimate, LocalEquation, Summary, negated, shifted, signed
-from bootfit.results.peaks import Peak
 
 
 def latex(
@@ -25,7 +25,7 @@ def latex(
         caption += "; errors scaled to the residuals"
     if peak:
         caption += "; peak: " + ("" if result.shape else f"{peak.kind}, ") + "standard errors"
-    if not result.shape and summary.kind in ("line", "plane"):
+    if not result.shape and summary.is_straight:
         lines = [f"{_relation(summary)} ({tex_text(caption)})"]
     else:
         lines = [*_tabular(_rows(summary)), tex_text(caption + ".")]
@@ -69,7 +69,8 @@ def _variable(label: str) -> str:
 
 
 def _relation(summary: Summary) -> str:
-    intercept, *slopes, scatter = summary.estimates()
+    intercept, *slopes = summary.estimates()
+    scatter = slopes.pop() if summary.model.form.has_scatter else None
     response = _variable(summary.response)
     terms = [
         rf" + ({_quantity(slope)})\,{shifted(_variable(label), _number(negated(pivot)))}"
@@ -78,6 +79,8 @@ def _relation(summary: Summary) -> str:
     equation = f"${response} = ({_quantity(intercept)}){''.join(terms)}$"
     if "mswd" in summary.statistics:
         return f"{equation}, with MSWD ${_number(format(summary.statistics['mswd'], '.3g'))}$"
+    if scatter is None:
+        return equation
     held = "fixed at " * scatter.fixed
     return f"{equation}, with intrinsic scatter {held}${_quantity(scatter)}$ along ${response}$"
 

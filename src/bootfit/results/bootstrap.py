@@ -8,15 +8,15 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
+from bootfit.batch.designs import Scheme
+from bootfit.batch.replicates import solve_replicates
+from bootfit.batch.run import Run
 from bootfit.core.status import Status
-from bootfit.engine.designs import Scheme
-from bootfit.engine.replicates import solve_replicates
 from bootfit.errors import FitWarning
-from bootfit.results import bands, bootstrap_intervals, fit_intervals
-from bootfit.results.derived import Derived, OfParams, at_each, rough_gradient
-from bootfit.results.intervals import Interval
+from bootfit.inference import bands, bootstrap_intervals, fit_intervals, storage
+from bootfit.inference.derived import Derived, OfParams, at_each, rough_gradient
+from bootfit.inference.intervals import Interval
 from bootfit.results.presentation import Presented, status_names
-from bootfit.runner.run import Run
 
 if TYPE_CHECKING:
     from bootfit.results.fit import Fit
@@ -68,7 +68,7 @@ class Bootstrap(Presented):
         job = solved.job if dtype is None else solved.job.in_precision(dtype)
         plain = scheme.strata is None and scheme.clusters is None
         verdicts = (
-            solved.remembered.setdefault(("rugged", scheme.method, scheme.indices is None), {})
+            solved.remembered.setdefault(("multimodal", scheme.method, scheme.indices is None), {})
             if plain
             else {}
         )
@@ -125,6 +125,13 @@ class Bootstrap(Presented):
         replicates = {name: a[:, member : member + 1] for name, a in self._replicates.items()}
         return type(self)(self.fit._pick(member), scheme, replicates)
 
+    def _content(self) -> tuple[str, dict[str, Any]]:
+        own = {"scheme": vars(self._scheme), "replicates": self._replicates}
+        return storage.BOOTSTRAP, storage.content_of(self._solved) | own
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.fit, self._scheme, dict(self._replicates))
+
     def interval(self, level: float = 0.95, method: str | None = None) -> dict[str, Interval]:
         """A ``(low, high)`` pair for each parameter, with its ``.method``.
 
@@ -142,9 +149,9 @@ class Bootstrap(Presented):
             about = ("fixed", "") if name in solved.fixed else (method or "expanded", note)
             found[name] = Interval(solved.shaped(low), solved.shaped(high), *about)
         if method is not None:
-            return found
+            return solved.gathered(found)
         # Replicates pile up on a bound, where they understate how far inside it the truth may be.
-        on_bound = (solved.fits["params"] == np.array(solved.bounds)).any(0) & solved.has_function
+        on_bound = (solved.fits["params"] == np.array(solved.bounds)).any(0) & solved.job.has_code
         for name, at in zip(self.names, on_bound.T, strict=True):
             if name == "scatter" and solved.fits_scatter:
                 profile = fit_intervals.profile_intervals(solved, level, [name])[name]
@@ -155,32 +162,30 @@ class Bootstrap(Presented):
             elif at.any() and name not in solved.fixed and self._scheme.version > 1:
                 profile = fit_intervals.profile_intervals(solved, level, [name])[name]
                 found[name] = _wider(profile, found[name], solved.shaped(at))
-        return found
+        return solved.gathered(found)
 
     def derive(self, function: OfParams, level: float = 0.95, method: str | None = None) -> Derived:
         """``function(params)`` in every replicate, with its error and interval.
 
         The function sees one replicate at a time; written with ``jax.numpy`` it is far quicker.
-        A replicate in which it is NaN counts as failed.
+        It may return an array. A replicate in which it is NaN counts as failed.
         """
         solved = self._solved
-        value = at_each(solved, function, solved.fits["params"])[:, None]
-        samples = at_each(solved, function, self._replicates["params"]).T[:, None]
-        gradient = rough_gradient(solved, function)[:, None]
-        low, high = self._ends(samples, value, gradient, level, method)[..., 0]
-        failed = np.isnan(samples[:, 0]).sum(1) * solved.ok
+        value = at_each(solved, function, solved.fits["params"])
+        samples = np.moveaxis(at_each(solved, function, self._replicates["params"]), 0, -1)
+        flat, gradient = samples.reshape(len(value), -1, self.n), rough_gradient(solved, function)
+        ends = self._ends(flat, value.reshape(len(value), -1), gradient, level, method)
+        low, high = ends.reshape(2, *value.shape)
+        failed = np.isnan(flat).sum(2).max(1) * solved.ok
         note = bootstrap_intervals.failure_note(failed, self.n, low, high)
         if not self.shape and failed[0] - self.n_failed > TOLERABLE_FAILURES * self.n:
             warnings.warn(
                 f"the function is NaN in some replicates: {note}", FitWarning, stacklevel=2
             )
-        error = np.sqrt(_covariance(samples, np.isfinite(samples[:, 0]))[:, 0, 0])
-        return Derived(
-            solved.shaped(value[:, 0]),
-            solved.shaped(error),
-            Interval(solved.shaped(low), solved.shaped(high), method or "expanded", note),
-            solved.shaped(samples[:, 0]),
-        )
+        each = samples.reshape(-1, 1, self.n)
+        error = np.sqrt(_covariance(each, np.isfinite(each[:, 0]))).reshape(value.shape)
+        interval = Interval(solved.shaped(low), solved.shaped(high), method or "expanded", note)
+        return Derived(solved.shaped(value), solved.shaped(error), interval, solved.shaped(samples))
 
     def band(self, *x: Any, level: float = 0.95, method: str | None = None) -> Interval:
         """``(low, high)`` around the fitted mean, point by point, from the replicates' curves.

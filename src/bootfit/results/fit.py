@@ -1,5 +1,6 @@
 """The result of a fit, or of a batch of fits."""
 
+import copy
 from functools import cached_property
 from os import PathLike
 from typing import Any, Self
@@ -8,21 +9,23 @@ import jax
 import numpy as np
 from numpy.typing import ArrayLike
 
+from bootfit.batch import statistics
+from bootfit.batch.designs import Scheme
+from bootfit.batch.devices import Devices, Placement
+from bootfit.batch.job import select
+from bootfit.batch.run import Run
 from bootfit.core.data import Data
 from bootfit.core.status import Flag, Status
-from bootfit.engine.designs import Scheme
-from bootfit.engine.job import select
 from bootfit.errors import FitError, InputError
-from bootfit.results import bands, fit_intervals, goodness, predictions
+from bootfit.inference import bands, fit_intervals, goodness, predictions, storage
+from bootfit.inference.corrections import in_parameters
+from bootfit.inference.derived import Derived, OfParams, first_order
+from bootfit.inference.intervals import Interval
+from bootfit.inference.notes import notes_on
+from bootfit.inference.solved import Solved
+from bootfit.models.base import Model
 from bootfit.results.bootstrap import Bootstrap
-from bootfit.results.corrections import in_parameters
-from bootfit.results.derived import Derived, OfParams, value_and_gradient
-from bootfit.results.intervals import Interval
-from bootfit.results.notes import notes_on
 from bootfit.results.presentation import Presented, status_names
-from bootfit.results.solved import Solved
-from bootfit.runner.devices import Devices, Placement
-from bootfit.runner.run import Run
 
 _INPUT_STATUSES = (
     Status.BAD_INPUT,
@@ -38,7 +41,7 @@ class Fit(Presented):
     Attributes
     ----------
     names
-        The parameters, in the order of ``cov``.
+        The parameters, in the order of ``cov``; an array has one for each entry, as in ``c[2]``.
     params, stderr
         Estimates and standard errors by name: from the Hessian, scaled if the data reject the
         given errors, or from the sandwich with unequal ``weights``.
@@ -98,10 +101,10 @@ class Fit(Presented):
         return notes_on(self._solved)
 
     @property
-    def model(self) -> Any:
+    def model(self) -> Model:
         """The model, whose pivot, origin, start and fixed values have the batch's shape."""
         job = self._solved.job
-        return type(job.model)(**vars(job.model) | jax.tree.map(self._solved.shaped, job.settings))
+        return jax.tree.map(self._solved.shaped, job.model).with_function(job.function)
 
     @property
     def data(self) -> Data:
@@ -124,6 +127,16 @@ class Fit(Presented):
         fits = select(dict(self._solved.fits), np.s_[member : member + 1])
         return type(self)(Solved(self._solved.job.member(member), fits))
 
+    def _content(self) -> tuple[str, dict[str, Any]]:
+        return storage.FIT, storage.content_of(self._solved)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _unpickled, (type(self), *storage.pickled(self._solved))
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        """The data and model never change, so they are shared."""
+        return type(self)(Solved(self._solved.job, copy.deepcopy(self._solved.fits)))
+
     def _member(self, key: Any) -> int:
         members = np.arange(len(self._solved.ok)).reshape(self.shape)
         found = members[key] if self.groups is None else members[self.groups == key].squeeze()
@@ -142,7 +155,7 @@ class Fit(Presented):
         ``"sandwich"`` give symmetric intervals at almost no cost; the last takes ``clusters``.
         An end that the data do not bound, or that could not be found, is infinite.
         """
-        return fit_intervals.intervals(self._solved, level, method, clusters)
+        return self._solved.gathered(fit_intervals.intervals(self._solved, level, method, clusters))
 
     def profile(
         self, name: str, values: ArrayLike | None = None, level: float = 0.95
@@ -161,17 +174,11 @@ class Fit(Presented):
         return solved.shaped(in_parameters(solved, fit_intervals.sandwich(solved, scheme)))
 
     def derive(self, function: OfParams, level: float = 0.95) -> Derived:
-        """``function(params)``, written with ``jax.numpy``, with its error to first order."""
-        solved = self._solved
-        value, gradient = value_and_gradient(solved, function)
-        variance = np.einsum("mi,mij,mj->m", gradient, solved.fits["cov"], gradient)
-        error = np.sqrt(np.maximum(variance, 0))
-        dof = solved.fits.get("sandwich_dof")
-        if dof is not None and solved.has_function:
-            dof = solved.unit_dof(gradient[:, None] @ solved.jacobian)
-        reach = solved.standard_errors_at(level, dof).max(1) * error
-        ends = Interval(solved.shaped(value - reach), solved.shaped(value + reach), "delta")
-        return Derived(solved.shaped(value), solved.shaped(error), ends)
+        """``function(params)``, written with ``jax.numpy``, with its error to first order.
+
+        It may return an array.
+        """
+        return first_order(self._solved, function, level)
 
     def bootstrap(
         self,
@@ -202,9 +209,12 @@ class Fit(Presented):
             As for the fit functions; ``devices`` and ``dtype`` default to the fit's.
         """
         job = self._solved.job
-        scheme = Scheme.checked(job.dataset, method, seed, strata, clusters, indices)
+        scheme = Scheme.checked(job, method, seed, strata, clusters, indices)
         if scheme.indices is not None and n not in (None, len(scheme.indices)):
             raise InputError(f"n is {n}, but indices holds {len(scheme.indices)} resamples")
+        noise = job.model.noise
+        if method == "parametric" and noise and noise.counts and self._solved.fits["scaled"].any():
+            raise InputError('these counts vary more than Poisson draws would; use method="pairs"')
         n = len(scheme.indices) if scheme.indices is not None else 1000 if n is None else n
         placement = job.placement if devices is None else Placement.choose(devices)
         return Bootstrap.run(self, scheme, n, Run(placement, checkpoint, progress), dtype)
@@ -246,7 +256,23 @@ class Fit(Presented):
     @cached_property
     def residuals(self) -> np.ndarray:
         """Observed minus fitted, in the shape of the input; NaN where a point was left out."""
-        return predictions.residuals(self._solved)
+        return predictions.for_each_row(self._solved, statistics.residuals)
+
+    @property
+    def outlier_weights(self) -> np.ndarray:
+        """Each point's weight in a robust fit, from 1 on the fit down to 0 far from it.
+
+        It is NaN for limits and points left out, and 1 for the rest if the fit is not robust.
+        """
+        return predictions.for_each_row(self._solved, statistics.outlier_weights)
+
+    @property
+    def scatter_corrected(self) -> Any:
+        """The scatter that maximises the restricted likelihood, with less small-sample bias."""
+        solved = self._solved
+        if not solved.fits_scatter:
+            return self.params["scatter"] if solved.form.has_scatter else 0 * self.deviance
+        return solved.shaped(fit_intervals.restricted_minimum(solved)[0].copy())
 
     # Goodness of fit
 
@@ -269,7 +295,7 @@ class Fit(Presented):
     def bic(self) -> Any:
         """The Bayesian criterion, which favours fewer parameters than ``aic`` does."""
         solved = self._solved
-        return solved.shaped(goodness.criterion(solved, np.log(solved.fits["dof"] + solved.n_mean)))
+        return solved.shaped(goodness.criterion(solved, np.log(solved.n)))
 
     def _predict(self, x: tuple[Any, ...]) -> np.ndarray:
         return predictions.predict(self._solved, predictions.read_points(self._solved, x))
@@ -277,6 +303,10 @@ class Fit(Presented):
     def _require_single(self, what: str) -> None:
         if self.shape:
             raise InputError(f"{what} needs a single fit; pick one of the batch, as in fit[key]")
+
+
+def _unpickled(kind: type[Fit], *stored: Any) -> Fit:
+    return kind(storage.unpickled(*stored))
 
 
 def _read_only(array: np.ndarray) -> np.ndarray:

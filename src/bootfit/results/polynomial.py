@@ -5,9 +5,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from bootfit.batch.devices import to_host
+from bootfit.batch.job import select
+from bootfit.inference.peaks import Peak, find_peaks
 from bootfit.results.fit import Fit
-from bootfit.results.peaks import Peak, find_peaks
-from bootfit.runner.run import Results
 
 
 class LocalForm(NamedTuple):
@@ -25,30 +26,28 @@ class PolynomialFit(Fit):
     @cached_property
     def local(self) -> LocalForm:
         solved = self._solved
-        count, axes = len(solved.ok), len(solved.job.model.axes)
 
-        def work(members: np.ndarray, width: int) -> Results:
-            problem: Any = solved.job.standardise(members, width)[0]
-            centre, scale, to_local = (
-                np.asarray(part)[: len(members)]
-                for part in (problem.centre, problem.scale, problem.to_local)
-            )
-            local = np.einsum("mij,mj->mi", to_local, solved.fits["theta"][members])
-            return {"centre": centre, "scale": scale, "local": local}
+        def work(members: np.ndarray, width: int) -> tuple[np.ndarray, ...]:
+            objective: Any = solved.job.standardise(members, width)[0]
+            mean = select(to_host(objective.mean), slice(len(members)))
+            theta = solved.fits["theta"][members, : solved.form.n_mean]
+            local = np.einsum("mij,mj->mi", mean.to_local, theta)
+            return mean.centre[:, :-1], mean.scale[:, :-1], local
 
-        sizes = {"centre": axes, "scale": axes, "local": len(self.names)}
-        results = {name: np.empty((count, size)) for name, size in sizes.items()}
-        solved.job.for_each_chunk(results, work)
-        centre, scale, local = results.values()
-        return LocalForm(solved.shaped(centre), solved.shaped(scale), solved.named(local))
+        centre, scale, local = solved.job.map(work)
+        named = dict(zip(self.names, map(solved.shaped, local.T), strict=False))
+        return LocalForm(solved.shaped(centre), solved.shaped(scale), named)
 
     @property
     def noise(self) -> Any:
         """The standard deviation of the residuals on N − P degrees of freedom.
 
-        With errors it is in units of them: the square root of the reduced χ².
+        With errors it is in units of them: the square root of the reduced χ². It is NaN
+        where a scatter is fitted in its place.
         """
-        return np.sqrt((self.chi2 if self._solved.knows_noise else self.deviance) / self.dof)
+        return np.sqrt(
+            (self.deviance if self._solved.form.estimates_noise else self.chi2) / self.dof
+        )
 
     def peak(self, kind: str | None = None) -> Peak:
         """The stationary point, with its covariance and what kind of point it is.

@@ -1,12 +1,15 @@
-"""The ways to show or store a result. Their code sits above the results, and loads on use."""
+"""The ways to show or store a result."""
 
 from collections.abc import Iterator
 from math import prod
 from os import PathLike
+from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 
+from bootfit import reports
+from bootfit.batch.archive import write_archive
 from bootfit.core.status import Flag, Status
 
 _CHIEF_FLAGS = np.array(
@@ -34,51 +37,34 @@ class Presented:
     def __bool__(self) -> bool:
         return True
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        from bootfit.results.storage import pickled
-
-        return pickled(self)
-
-    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
-        from bootfit.results.storage import copied
-
-        return copied(self)
+    def _content(self) -> tuple[str, dict[str, Any]]:
+        raise NotImplementedError
 
     def summary(self, level: float = 0.95, method: str | None = None) -> str:
         """A short table, rounded to the errors."""
-        import bootfit.reports as reports
-
         return reports.text(self, level, method)
 
     def latex(self, level: float = 0.95, method: str | None = None) -> str:
-        import bootfit.reports as reports
-
         return reports.latex(self, level, method)
 
     def table(self, level: float | None = 0.95, method: str | None = None) -> Any:
         """A pandas data frame with a row for each fit; ``level=None`` leaves out the intervals."""
-        import bootfit.reports as reports
-
         return reports.table(self, level, method)
 
     def plot(self, ax: Any = None, **options: Any) -> Any:
         """A fit with its data, or a bootstrap's corner plot; ``bootfit.plots`` has the rest."""
-        import bootfit.plots as plots
+        from bootfit import plots  # matplotlib is slow to import
 
         return plots.plot(self, ax, **options)
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write the result with its data to a file that ``bootfit.load`` opens."""
-        from bootfit.results.storage import save
-
-        save(self, path)
+        write_archive(Path(path), *self._content())
 
     def __repr__(self) -> str:
         return self.summary()
 
     def _repr_html_(self) -> str:
-        import bootfit.reports as reports
-
         return reports.html(self)
 
 

@@ -1,0 +1,251 @@
+"""A model with its data: the unit that the top layer solves, resamples and stores."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import Any, Self
+
+import jax
+import numpy as np
+
+from bootfit.batch import programs
+from bootfit.batch.devices import Placement, double_precision, to_host
+from bootfit.batch.run import Results, Run
+from bootfit.core.data import Data, Sample, Tree, cast
+from bootfit.core.objective import Objective
+from bootfit.core.solvers import StockSolver
+from bootfit.errors import InputError
+from bootfit.inputs.dataset import Dataset, split
+from bootfit.inputs.shapes import padded_size
+from bootfit.models.base import Model
+from bootfit.models.evaluation import can_be_fenced
+from bootfit.models.noise import Unavailable
+from bootfit.models.tracing import Traced
+
+#: Up to this many members are solved one by one, with the program that a single fit compiles.
+FEW_MEMBERS = 8
+#: A safeguarded search keeps more per lane than a replicate does.
+SEARCH_SHARE = 0.5
+#: Rows with which a user's function is traced.
+EXAMPLE_ROWS = 2
+
+
+@dataclass(frozen=True)
+class Job:
+    """Each of ``model``'s leaves has an entry for every member, and its function is set aside."""
+
+    model: Model
+    dataset: Dataset
+    placement: Placement
+    #: The user's function as it was given, and as it was traced.
+    function: Callable[..., Any] | None = None
+    functions: programs.Functions = programs.Functions()  # noqa: RUF009
+    solver: StockSolver | None = None
+    single: bool = False
+    scale_errors: bool | str = "auto"
+    #: For each member, a factor on the given errors.
+    error_scale: np.ndarray | None = None
+    #: The labels of the parameters that all the members share.
+    shared: tuple[str, ...] = ()
+    #: After such a joint fit, the design and centres of the prior that each has from the others.
+    others: tuple[np.ndarray, np.ndarray] | None = None
+
+    def __post_init__(self) -> None:
+        fenced = all(can_be_fenced(equation) for t in self.traces for equation in t.equations)
+        strict = self.model.whole or not fenced
+        object.__setattr__(self, "placement", replace(self.placement, strict=strict))
+
+    # The user's function
+
+    @property
+    def traces(self) -> list[Traced]:
+        return jax.tree.leaves(self.functions.double, is_leaf=lambda t: isinstance(t, Traced))
+
+    @property
+    def has_code(self) -> bool:
+        """False for a user's function or noise that was not given again when the fit was loaded."""
+        missing = self.model.takes_function and self.functions.double is None
+        return not (missing or isinstance(self.model.noise, Unavailable))
+
+    def require_function(self) -> programs.Functions:
+        if not self.has_code:
+            wanted = "noise=" if isinstance(self.model.noise, Unavailable) else "function=f"
+            raise InputError(
+                f"a saved fit holds no code; pass yours again, as in load(path, {wanted})"
+            )
+        return self.functions
+
+    def traced(self) -> Self:
+        """The job with the user's function, if any, captured as it behaves now."""
+        if self.function is None:
+            return self
+        bound = self._bound(int(self.dataset.census.counts.argmax()), np.float64)
+        job = replace(self, model=self.model.as_whole() if bound.whole else self.model)
+        return replace(job, functions=programs.Functions(job._trace(np.float64, bound)))
+
+    def in_precision(self, dtype: Any) -> Self:
+        """The job with float32 or float64 for its first attempt at every solve."""
+        if dtype not in ("float32", "float64", np.float32, np.float64):
+            raise InputError(f'dtype must be "float64" or "float32"; got {dtype!r}')
+        single = np.dtype(dtype) == np.float32
+        job = self if single == self.single else replace(self, single=single)
+        if single and self.functions.single is None and self.functions.double is not None:
+            # The float64 capture stays, since the function may behave differently by now.
+            bound = self._bound(int(self.dataset.census.counts.argmax()), np.float32)
+            return replace(
+                job, functions=self.functions._replace(single=self._trace(np.float32, bound))
+            )
+        return job
+
+    def functions_at(self, length: int) -> programs.Functions:
+        """The functions with which to predict at ``length`` points at a time."""
+        functions = self.require_function()
+        if not self.model.whole or length in functions.double:
+            return functions
+        traces = self._bound(0, np.float64, length).function
+        return programs.Functions(jax.tree.map(np.array, traces))
+
+    def _trace(self, dtype: Any, bound: Model) -> Any:
+        if not bound.whole:
+            traced = jax.tree.map(np.array, bound.function)
+            return replace(traced, hidden_zero=np.zeros((), np.uint32))
+        traces = dict(bound.function)
+        for length in set(self.dataset.grid_lengths.tolist()) - set(traces):
+            traces |= self._bound(0, dtype, length).function
+        return jax.tree.map(np.array, traces)
+
+    def _bound(self, member: int, dtype: Any, length: int | None = None) -> Model:
+        """The model bound to one member's data, or to a grid of another ``length``."""
+        members = np.array([member])
+        data = select(self.dataset.take(members), np.s_[0, :EXAMPLE_ROWS])
+        if data.x is not None:
+            grid = select(self.dataset.grid(members), 0)
+            resized = jax.tree.map(lambda x: np.resize(x, length or len(x)), grid)
+            data = replace(data, grid=resized)
+        with double_precision():
+            return select(self.model, member).with_function(self.function).bind(cast(data, dtype))
+
+    # Working through the members
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return self.model.names
+
+    @property
+    def bounds(self) -> np.ndarray:
+        """The range that the model allows, of shape (2, members, parameters)."""
+        bounds = np.full((2, len(self.dataset), len(self.names)), [[[-np.inf]], [[np.inf]]])
+        for name, pair in (self.model.bounds or {}).items():
+            for side, value in zip(bounds, pair, strict=True):
+                if value is not None:
+                    entries = side[:, self.model.parameters.places[name]]
+                    entries[:] = np.reshape(value, (-1, entries.shape[1]))
+        return bounds
+
+    @property
+    def working_memory(self) -> int:
+        """About the bytes that the largest member needs while it is solved."""
+        per_row = 8 * (8 + 4 * len(jax.tree.leaves(self.dataset.columns)))
+        return int(self.dataset.sizes.max()) * per_row
+
+    def width(self, size: int, count: int) -> int:
+        """How many of ``count`` data sets of this padded size to search together."""
+        if count == 1 or (count <= FEW_MEMBERS and self.placement.on_cpu):
+            return 1
+        lanes = self.placement.lanes(size, SEARCH_SHARE)
+        devices = len(self.placement.devices)
+        # An accelerator's chunk can be far larger than the whole job, and so can a costly one.
+        fitted = self.model.whole or not self.placement.on_cpu
+        return min(lanes, padded_size(count) * devices) if fitted else lanes
+
+    def kinds(self) -> Iterator[np.ndarray]:
+        """The members, in sets that can share a program, from the largest."""
+        kinds = self.dataset.sizes
+        if self.model.whole:
+            kinds = kinds * (self.dataset.n_points + 1) + self.dataset.grid_lengths
+        return (np.flatnonzero(kinds == kind) for kind in np.unique(kinds)[::-1])
+
+    def chunks(self, per_block: int = 1) -> Iterator[tuple[np.ndarray, int]]:
+        """Members of one kind, ``per_block`` widths at a time, with that width."""
+        for members in self.kinds():
+            width = self.width(int(self.dataset.sizes[members[0]]), len(self.dataset))
+            widths = min(per_block, -(-len(members) // (width * self.placement.threads)))
+            yield from ((block, width) for block in split(members, width * widths))
+
+    def map(self, work: Callable[[np.ndarray, int], Tree], unit: str = "fits") -> Tree:
+        """``work(members, width)`` for every chunk, joined along the first axis of its arrays.
+
+        It runs on this host alone, so that no other has to make the same call.
+        """
+        (first, width), *rest = self.chunks()
+        with double_precision():
+            leaves, structure = jax.tree.flatten(work(first, width))
+        if not rest:
+            return jax.tree.unflatten(structure, leaves)
+        results = {
+            str(k): np.empty((len(self.dataset), *a.shape[1:]), a.dtype)
+            for k, a in enumerate(leaves)
+        }
+        for result, leaf in zip(results.values(), leaves, strict=True):
+            result[first] = leaf
+
+        def flat(members: np.ndarray, width: int) -> Results:
+            return dict(zip(results, jax.tree.leaves(work(members, width)), strict=True))
+
+        blocks = ((members, partial(flat, width=width)) for members, width in rest)
+        Run(replace(self.placement, across_hosts=False)).fill(results, blocks, unit)
+        return jax.tree.unflatten(structure, list(results.values()))
+
+    def standardise(self, members: np.ndarray, width: int) -> tuple[Objective, Sample]:
+        """The members' objectives and samples on the device, padded to ``width`` lanes."""
+        return self._only_member if len(self.dataset) == 1 else self._standardise(members, width)
+
+    @cached_property
+    def _only_member(self) -> tuple[Objective, Sample]:
+        return self._standardise(np.zeros(1, int), 1)
+
+    def _standardise(self, members: np.ndarray, width: int) -> tuple[Objective, Sample]:
+        members = pad_lanes(members, width)
+        data = self.dataset.take(members)
+        if self.error_scale is not None:
+            data = _with_errors_scaled(data, self.error_scale[members, None])
+        if self.model.whole:
+            data = replace(data, grid=self.dataset.grid(members))
+        model, others = select((self.model, self.others), members)
+        return self.placement.launch(programs.standardise, None, (model, data, others))
+
+    def launch(self, program: Callable[..., Any], lanes: Any, **static: Any) -> Any:
+        return to_host(self.placement.launch(program, self.require_function(), lanes, **static))
+
+    def at(
+        self, function: Callable[..., Any], theta: np.ndarray, members: np.ndarray, width: int
+    ) -> Any:
+        """One of ``statistics``' functions for these members, given every member's θ."""
+        padded = pad_lanes(members, width)
+        objective, sample = self.standardise(members, width)
+        lanes = (objective, theta[padded], sample, self.dataset.counts(padded))
+        return select(self.launch(programs.at_optima, lanes, of=function), slice(len(members)))
+
+    def member(self, index: int) -> Self:
+        model, scale, others = select((self.model, self.error_scale, self.others), [index])
+        rows = self.dataset.member(index)
+        return replace(self, model=model, dataset=rows, error_scale=scale, others=others, shared=())
+
+
+def _with_errors_scaled(data: Data, factor: np.ndarray) -> Data:
+    xerr, yerr = jax.tree.map(lambda errors: factor * errors, (data.xerr, data.yerr))
+    cov = None if data.cov is None else factor[..., None, None] ** 2 * data.cov
+    return replace(data, xerr=xerr, yerr=yerr, cov=cov)
+
+
+def pad_lanes(items: np.ndarray, width: int) -> np.ndarray:
+    """Repeat the last item until there are ``width``."""
+    return np.concatenate([items, np.repeat(items[-1:], width - len(items), 0)])
+
+
+def select(tree: Tree, index: Any) -> Tree:
+    return jax.tree.map(lambda leaf: leaf[index], tree)
+
+
+def concatenate(trees: list[Tree]) -> Tree:
+    return jax.tree.map(lambda *leaves: np.concatenate(leaves), *trees)

@@ -1,0 +1,205 @@
+"""A whole bootstrap: its blocks, and the choice of how hard to search each fit's replicates."""
+
+import threading
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from functools import partial
+from itertools import chain, groupby, zip_longest
+from typing import Any
+
+import numpy as np
+
+from bootfit.batch import programs
+from bootfit.batch.checkpoint import REVISED
+from bootfit.batch.designs import Scheme
+from bootfit.batch.devices import double_precision, to_host
+from bootfit.batch.identity import of_job
+from bootfit.batch.job import Job, pad_lanes
+from bootfit.batch.joint import JointProblem, JointReplicates
+from bootfit.batch.memory import require_memory
+from bootfit.batch.programs import Members
+from bootfit.batch.run import Block, Results, Run
+from bootfit.batch.stages import Stages
+from bootfit.batch.units import Units
+from bootfit.core.optimum import Optimum
+from bootfit.core.resample import Design
+from bootfit.core.status import Flag, Status
+from bootfit.errors import InputError
+from bootfit.inputs.shapes import padded_size
+
+MOST_REPLICATES = 2**31
+CHUNKS_PER_BLOCK = 24
+#: A function of the whole array costs so much that a large chunk only wastes its padding.
+WHOLE_LANES = 128
+
+#: Where rival minima are plausible, this many resamples are searched from every start. If any
+#: has a rival within ``PILOT_GAP`` in deviance, then so is every replicate.
+PILOT_REPLICATES = 64
+PILOT_GAP = 8.0
+#: The pilot has a seed of its own, so that its verdict belongs to the data alone.
+PILOT_SEED = 2**64
+
+
+def solve_replicates(
+    job: Job,
+    fits: Mapping[str, np.ndarray],
+    scheme: Scheme,
+    n: Any,
+    run: Run,
+    verdicts: dict[int, bool],
+) -> dict[str, np.ndarray]:
+    """Results of shape (n, members, …). ``verdicts`` keeps the pilot's for later runs."""
+    if not isinstance(n, int | np.integer) or not 1 <= n <= MOST_REPLICATES:
+        raise InputError(
+            f"the number of replicates must be a whole number from 1 to {MOST_REPLICATES:,}; "
+            f"got {n!r}"
+        )
+    dataset = scheme.rows_of(job.dataset)
+    if dataset is not job.dataset or run.placement != replace(job.placement, strict=False):
+        job = replace(job, dataset=dataset, placement=run.placement)
+    total, n_params = int(n) * len(dataset), len(job.names)
+    require_memory(
+        total * (16 * n_params + 3) + job.working_memory,
+        f"{total:,} replicates of {dataset.census.counts.max():,} rows",
+        "ask for fewer replicates" if total > dataset.sizes.max() else "use fewer rows",
+    )
+    results: dict[str, np.ndarray] = {
+        "theta": np.empty((total, n_params)),
+        "params": np.empty((total, n_params)),
+        "status": np.empty(total, np.uint8),
+    }
+
+    def blocks_of(chunks: list[tuple[np.ndarray, int]]) -> Iterator[Block]:
+        for members, width in chunks:
+            yield from ReplicateSource(job, fits, scheme, int(n), members, width, verdicts).blocks()
+
+    # Taking the padded sizes in turn lets different threads compile different programs.
+    by_size = groupby(job.chunks(), lambda chunk: dataset.sizes[chunk[0][0]])
+    turns = zip_longest(*(blocks_of(list(chunks)) for _, chunks in by_size))
+    blocks: Iterator[Block] = filter(None, chain.from_iterable(turns))
+    if job.shared:
+        problem = JointProblem(job)
+        draws = tuple(
+            (_design(job, fits, scheme, m, len(m)), scheme.keys(m)) for m in problem.groups
+        )
+        blocks = JointReplicates(problem, fits, draws).blocks(int(n))
+    run.fill(results, blocks, "replicates", partial(_identity, job, fits, scheme))
+    return {name: column.reshape(n, -1, *column.shape[1:]) for name, column in results.items()}
+
+
+def _identity(job: Job, fits: Mapping[str, np.ndarray], scheme: Scheme) -> dict[str, str]:
+    identity, columns = {**scheme.identity(), **of_job(job)}, job.dataset.columns
+    revised = scheme.method in ("wild", "residual") or scheme.draws_counts(job.dataset)
+    if scheme.method == "pairs":
+        revised |= scheme.has_units
+    if scheme.method == "parametric":
+        revised |= columns.xerr is not None or columns.cov is not None or bool(fits["scaled"].any())
+        identity["scaling of the errors"] = str(fits["scaled"].sum())
+    if job.error_scale is not None:
+        revised, identity["scaling of the errors"] = True, str(fits["scaled"].sum())
+    return identity | ({REVISED: "2"} if revised else {})
+
+
+def _design(
+    job: Job, fits: Mapping[str, np.ndarray], scheme: Scheme, members: np.ndarray, width: int
+) -> Design:
+    padded = pad_lanes(members, width)
+    noise = np.sqrt(fits["dispersion"] * np.where(fits["scaled"], fits["inflation"], 1))[padded]
+    design = replace(scheme.design(job.dataset, padded), prior_scale=noise)
+    if scheme.method == "parametric":
+        return replace(design, residuals=noise)
+    if scheme.method == "pairs":
+        return design
+    with double_precision():
+        residuals = Units.of(job, scheme, fits["theta"], members, width).residuals(scheme.method)
+    return replace(design, residuals=pad_lanes(residuals, width))
+
+
+@dataclass
+class ReplicateSource:
+    """Some members of one padded size, kept on the device while their replicates are solved."""
+
+    job: Job
+    fits: Mapping[str, np.ndarray]
+    scheme: Scheme
+    n: int
+    members: np.ndarray
+    width: int
+    verdicts: dict[int, bool]
+    _lock: Any = field(default_factory=threading.Lock)
+    _loaded: tuple[Stages, np.ndarray] | None = None
+
+    @property
+    def lanes(self) -> int:
+        placement, size = self.job.placement, int(self.job.dataset.sizes[self.members[0]])
+        lanes = placement.lanes(max(size, self.fits["theta"].shape[1] ** 2))
+        # The compiler rewrites an axis of length 1 in a way that breaks up the rows' loop.
+        lanes = max(lanes, 2 * len(placement.devices))
+        # An accelerator's chunk can be far larger than the whole job.
+        enough = padded_size(max(self.n * len(self.members), 2**12), coarse=True)
+        if self.job.model.whole:
+            lanes = min(lanes, WHOLE_LANES * len(placement.devices))
+        return lanes if placement.on_cpu else min(lanes, enough * len(placement.devices))
+
+    def blocks(self) -> Iterator[Block]:
+        """Items are numbered replicate by replicate, so a longer run extends a shorter one."""
+        total, lanes = len(self.members) * self.n, self.lanes
+        step = lanes * min(CHUNKS_PER_BLOCK, -(-total // (lanes * self.job.placement.threads)))
+        for first in range(0, total, step):
+            number, member = np.divmod(
+                np.arange(first, min(first + step, total)), len(self.members)
+            )
+            yield number * len(self.job.dataset) + self.members[member], self.solve
+
+    def solve(self, items: np.ndarray) -> Results:
+        with self._lock:
+            if self._loaded is None:
+                stages = self._load()
+                self._loaded = stages, self._multimodal(stages)
+        stages, multimodal = self._loaded
+        number, member = np.divmod(items, len(self.job.dataset))
+        member = np.searchsorted(self.members, member)
+        outcome = stages.solve(member, number, multimodal[member], self.n * len(self.job.dataset))
+        ok = (outcome.status == Status.OK)[:, None]
+        return {
+            "theta": np.where(ok, outcome.theta[:, : len(self.job.names)], np.nan),
+            "params": np.where(ok, outcome.params, np.nan),
+            "status": outcome.status,
+        }
+
+    def _load(self) -> Stages:
+        job, scheme, padded = self.job, self.scheme, pad_lanes(self.members, self.width)
+        objective, sample = to_host(job.standardise(self.members, self.width))
+        design = _design(job, self.fits, scheme, self.members, self.width)
+        theta = self.fits["theta"][padded]
+        if job.single and not self._suits_single(objective, sample, padded):
+            job = job.in_precision("float64")
+        table = Members(objective, sample, theta, design, scheme.keys(padded))
+        status = self.fits["status"][padded]
+        return Stages(job, table, job.placement.keep(table), status, self.lanes, scheme.indices)
+
+    def _suits_single(self, objective: Any, sample: Any, members: np.ndarray) -> bool:
+        known: Any = {
+            name: self.fits[name][members] for name in Optimum._fields if name in self.fits
+        }
+        known["theta_cov"] = known["theta_cov"] / self.fits["inflation"][members, None, None]
+        found = Optimum(*map(known.get, Optimum._fields))
+        suited = self.job.launch(programs.suits_single, (objective, sample, found))
+        return bool(np.all(suited | (found.status != Status.OK)))
+
+    def _multimodal(self, stages: Stages) -> np.ndarray:
+        """Which members' replicates need every start."""
+        members = self.members.tolist()
+        known = self.fits["flags"][members] & Flag.RIVAL_MINIMA != 0
+        untried = np.array([member not in self.verdicts for member in members])
+        doubtful = np.flatnonzero(self.fits["may_have_rivals"][members] & ~known & untried)
+        if len(doubtful):
+            keys = Scheme(seed=PILOT_SEED).keys(pad_lanes(self.members, self.width))
+            pilot = replace(stages, resident=stages.resident._replace(key=keys), indices=None)
+            member, number = np.divmod(
+                np.arange(len(doubtful) * PILOT_REPLICATES), PILOT_REPLICATES
+            )
+            gaps = pilot.solve(doubtful[member], number, member >= 0, len(member)).rival_gap
+            for place, gap in zip(doubtful, gaps.reshape(len(doubtful), -1).min(1), strict=True):
+                self.verdicts[members[place]] = gap < PILOT_GAP
+        return known | np.array([self.verdicts.get(member, False) for member in members])

@@ -1,0 +1,112 @@
+"""Running many safeguarded searches, and with them the fits themselves."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import jax
+import numpy as np
+
+from bootfit.batch import identity, programs
+from bootfit.batch.devices import double_precision, to_host
+from bootfit.batch.job import Job, concatenate, pad_lanes, select
+from bootfit.batch.joint import solve_together
+from bootfit.batch.memory import require_memory
+from bootfit.batch.programs import Searches
+from bootfit.batch.run import Results, Run
+from bootfit.core.newton import FIT_TOLERANCE, REPLICATE_TOLERANCE
+from bootfit.core.optimum import Optimum
+from bootfit.core.search import POLISHED, Effort
+from bootfit.core.status import Status
+from bootfit.inputs.dataset import split
+
+#: A chunk stops once this share of it is left, and the rest are gathered from several chunks.
+LEAVE = 0.1
+#: A search that needs more passes than this is finished alone, not in a chunk of idle lanes.
+MOST_PASSES_TOGETHER = 600
+CHUNKS_PER_BLOCK = 16
+UNLIMITED = 2**30
+
+
+def search_all(
+    job: Job, lanes_of: Callable[[np.ndarray], Searches], count: int, width: int, goal: float
+) -> Optimum:
+    """The optima of ``count`` searches; ``lanes_of`` gives the inputs for any ``width`` of them.
+
+    A search that is set aside starts afresh later, so no result depends on its neighbours.
+    """
+
+    def attempt(items: np.ndarray, lanes: int, leave: float, passes: int, single: bool) -> Optimum:
+        aim = np.float64(max(goal, REPLICATE_TOLERANCE) if single else goal)
+        shared = (job.require_function(), Effort(None, aim, np.int32(passes), np.float32(leave)))  # type: ignore[arg-type]
+        launch = partial(job.placement.launch, programs.find_optima, shared, solver=job.solver)
+        parts = [
+            launch(lanes_of(pad_lanes(part, lanes)), single=single) for part in split(items, lanes)
+        ]
+        return select(concatenate(to_host(parts)), slice(len(items)))
+
+    def stage(items: np.ndarray, single: bool) -> Optimum:
+        if width == 1:
+            return attempt(items, 1, 0, UNLIMITED, single)
+        several = len(items) > width
+        found = attempt(items, width, LEAVE * several, MOST_PASSES_TOGETHER, single)
+        left = np.flatnonzero(found.status == Status.UNFINISHED)
+        if len(left) and several and len(left) < len(items) / 2:
+            _overwrite(found, left, stage(items[left], single))
+        elif len(left) and not single:
+            _overwrite(found, left, attempt(items[left], 1, 0, UNLIMITED, single))
+        return found
+
+    found = stage(np.arange(count), job.single)
+    left = np.flatnonzero(found.status != Status.OK)
+    if job.single and len(left):
+        _overwrite(found, left, stage(left, False))
+    return found
+
+
+def solve_all(job: Job, run: Run) -> dict[str, np.ndarray]:
+    """Every member's fit, with NaN where it failed."""
+    count, n_params = len(job.dataset), len(job.names)
+    require_memory(
+        count * 8 * (2 * n_params * (n_params + 1) + 6) + job.working_memory,
+        f"{count:,} fits of up to {job.dataset.census.counts.max():,} points",
+        "fit a part of the data at a time",
+    )
+    first, width = next(job.chunks())
+    with double_precision():
+        n_theta = job.standardise(first, width)[0].lower.shape[1]
+    results: dict[str, np.ndarray] = {
+        "theta": np.empty((count, n_theta)),
+        "theta_cov": np.empty((count, n_theta, n_theta)),
+        "params": np.empty((count, n_params)),
+        "cov": np.empty((count, n_params, n_params)),
+        **{name: np.empty(count) for name in ("deviance", "dispersion", "dof")},
+        **{name: np.empty(count, np.uint8) for name in ("status", "flags")},
+        "may_have_rivals": np.empty(count, bool),
+    }
+    goal = POLISHED if count == 1 else FIT_TOLERANCE
+
+    def work(members: np.ndarray, width: int) -> Results:
+        def lanes_of(items: np.ndarray) -> Searches:
+            lanes = len(items)
+            cold, free = np.full((lanes, n_theta), np.nan), np.full((lanes, n_params), np.nan)
+            return Searches(
+                *job.standardise(members[items], lanes), cold, free, np.ones(lanes, bool)
+            )
+
+        found = search_all(job, lanes_of, len(members), width, goal)
+        failed = found.status != Status.OK
+        kept = {name: getattr(found, name) for name in results}
+        for name, values in kept.items():
+            if name != "status":
+                values[failed] = np.nan if values.dtype.kind == "f" else 0
+        return kept
+
+    blocks = ((members, partial(work, width=w)) for members, w in job.chunks(CHUNKS_PER_BLOCK))
+    run.fill(results, blocks, "fits", lambda: {"kind of work": "fits", **identity.of_job(job)})
+    return solve_together(job, results) if job.shared else results
+
+
+def _overwrite(tree: Any, index: np.ndarray, values: Any) -> None:
+    for leaf, new in zip(jax.tree.leaves(tree), jax.tree.leaves(values), strict=True):
+        leaf[index] = new

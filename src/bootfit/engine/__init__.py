@@ -1,1 +1,0 @@
-"""The core's programs, run over data sets of any size."""

@@ -1,0 +1,1 @@
+"""What follows from a solved job: errors, intervals, bands, predictions and storage."""

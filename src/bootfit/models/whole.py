@@ -1,0 +1,81 @@
+"""Functions of the whole array, such as a convolution or an ODE, seen one row at a time."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.custom_derivatives import SymbolicZero
+
+from bootfit.models.tracing import WRONG_SHAPE, Traced
+
+#: Rows on which a function is tried all at once; no array of its own is likely to have this length.
+PROBE_ROWS = 47
+_ALONG_AN_AXIS = ("cum", "sort", "rev", "fft", "conv_", "gather", "dot_general", "iota")
+
+
+def entry_of(function: Traced, theta: Array, grid: tuple[Array, ...], place: Array) -> Array:
+    """One entry of ``function(theta, grid)``.
+
+    Mapped over the rows, only the indexing is repeated: the function and each of its Jacobians
+    are worked out once. That also gives forward mode to one that has only reverse mode.
+    """
+    bare = replace(function, closed_over=[], hidden_zero=None)
+
+    def evaluate(theta: Array, *others: Array) -> Array:
+        traced = replace(bare, closed_over=list(others[len(grid) :]))
+        return traced(tuple(theta), others[: len(grid)])
+
+    jacobian = jax.jacrev if function.reverse_only else jax.jacfwd
+    return _indexed(evaluate, jacobian)(place, theta, *grid, *function.closed_over)
+
+
+def _indexed(function: Callable[..., Array], jacobian: Callable[..., Any]) -> Callable[..., Array]:
+    entry = jax.custom_jvp(lambda place, *arguments: function(*arguments)[place])
+
+    def derivative(primals: tuple[Array, ...], tangents: tuple[Any, ...]) -> tuple[Array, Array]:
+        value = entry(*primals)
+        changes = [
+            jnp.tensordot(
+                _indexed(jacobian(function, k), jacobian)(*primals), tangent, tangent.ndim
+            )
+            for k, tangent in enumerate(tangents[1:])
+            if not isinstance(tangent, SymbolicZero)
+        ]
+        return value, sum(changes, jnp.zeros_like(value))
+
+    entry.defjvp(derivative, symbolic_zeros=True)
+    return entry
+
+
+def mixes_rows(
+    of_row: Traced, traced: Callable[..., Traced], x: tuple[Array, ...], values: list[Any]
+) -> bool:
+    """Whether a function gives another answer for the rows together than one by one.
+
+    ``traced(n)`` traces it for n rows. If the numbers are not at hand, it is taken to where it may.
+    """
+    try:
+        whole = traced(PROBE_ROWS)
+    except WRONG_SHAPE:
+        return False
+    if whole.shape != (PROBE_ROWS,) or not any(map(_may_mix_rows, whole.equations)):
+        return False
+    if any(isinstance(leaf, jax.core.Tracer) for leaf in (*x, *whole.closed_over)):
+        return True
+    rows = np.linspace(0, len(x[0]) - 1, PROBE_ROWS).astype(int)
+    chosen = tuple(np.asarray(variable)[rows] for variable in x)
+    with jax.ensure_compile_time_eval():
+        together, apart = whole(values, chosen), jax.vmap(of_row, (None, 0))(values, chosen)
+    tolerance, size = np.finfo(apart.dtype).eps ** 0.5, np.nan_to_num(np.abs(apart)).max()
+    return not np.allclose(together, apart, tolerance, tolerance * size, equal_nan=True)
+
+
+def _may_mix_rows(equation: Any) -> bool:
+    into, out = (
+        [PROBE_ROWS in v.aval.shape for v in side] for side in (equation.invars, equation.outvars)
+    )
+    return any(into + out) and (not all(out) or equation.primitive.name.startswith(_ALONG_AN_AXIS))

@@ -1,1 +1,0 @@
-"""Running programs in chunks: on threads, devices and hosts, with checkpoints."""
