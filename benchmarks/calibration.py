@@ -1,126 +1,134 @@
-"""Bias and coverage of every likelihood on simulated lines, solved as batches.
+"""Bias and coverage of the default fit on the simulated data of laws.py, solved as batches.
 
-Usage: python benchmarks/calibration.py [--sets 2000] [--full]
+Usage: python benchmarks/calibration.py [CASE ...] [--sets 1000] [--figure FILE] [--likelihoods]
 
-Each case changes one thing from the first. --full crosses all the factors and prints CSV.
+--likelihoods compares the named likelihoods instead.
 """
 
 import argparse
-import itertools
 from typing import NamedTuple
 
+import laws
 import numpy as np
 
-import bootfit
+from bootfit.inference.fit_intervals import profile_intervals
 
-SIZES = (20, 100, 1000)
-
-
-class Case(NamedTuple):
-    """y = 1 + x ± scatter; the true x has a standard deviation of 8.7, and yerr is near 1."""
-
-    xerr: float = 1.0
-    skewed: bool = False
-    scatter: float = 2.0
-    outliers: bool = False
-    xerr_follows_x: bool = False
+SIZES = (25, 100, 1000)
+#: Each set has its own matrix to diagonalise, so its largest size is smaller.
+LARGEST = {"correlated rows, with x errors": 250}
 
 
-CASES = {
-    "small x errors": Case(),
-    "large x errors": Case(xerr=4),
-    "skewed x": Case(skewed=True),
-    "skewed x, large x errors": Case(xerr=4, skewed=True),
-    "small scatter": Case(scatter=0.5),
-    "no scatter": Case(scatter=0),
-    "10% outliers": Case(outliers=True),
-    "x errors follow x": Case(xerr=4, xerr_follows_x=True),
-}
-FITS = {
-    "marginal": {},
-    "vertical": {"likelihood": "vertical"},
-    "orthogonal": {"likelihood": "orthogonal"},
-    "york": {"likelihood": "york"},
-    "robust": {"robust": True},
-}
+class Cell(NamedTuple):
+    #: The first parameter's median error in standard errors, and its spread.
+    bias: float
+    spread: float
+    #: Of each parameter's 95% interval, in percent.
+    coverage: list
+    failed: int
 
 
-def simulate(case, sets, n, seed=0):
-    rng, shape = np.random.default_rng([seed, n]), (sets, n)
-    true_x = (
-        8.66 * (rng.exponential(size=shape) - 1) if case.skewed else rng.uniform(-15, 15, shape)
+def study(case, sets, n, profiled=True, **options):
+    run, truth = case(np.random.default_rng(n), (sets, n))
+    fit = run(**options)
+    # This is fit.interval() without the scatter's, which takes the longest.
+    ends = (
+        profile_intervals(fit._solved, 0.95, [*truth])
+        if profiled
+        else fit.interval(0.95, "hessian")
     )
-    dx, dy = rng.uniform(0.5, 1.5, (2, *shape))
-    dx = case.xerr * ((true_x + 16) / 16 if case.xerr_follows_x else dx)
-    noise = rng.normal(size=(4, *shape))
-    y = 1 + true_x + case.scatter * noise[0] + dy * noise[1]
-    if case.outliers:
-        y[:, : n // 10] += 30 * noise[3, :, : n // 10]
-    return true_x + dx * noise[2], y, dx, dy
+    covered = [(ends[name].low <= at) & (at <= ends[name].high) for name, at in truth.items()]
+    name, value = next(iter(truth.items()))
+    errors = (fit.params[name] - value)[fit.ok]
+    spread = np.subtract(*np.quantile(errors, [0.8413, 0.1587])) / 2
+    bias = np.median(errors / fit.stderr[name][fit.ok])
+    return Cell(bias, spread, [100 * np.mean(c[fit.ok]) for c in covered], np.sum(~fit.ok))
 
 
-def coverage(intervals, case, ok):
-    truth = {"intercept": 1, "slope": 1, "scatter": case.scatter}
-    return [
-        100 * np.mean(((low <= truth[name]) & (truth[name] <= high))[ok])
-        for name, (low, high) in intervals.items()
+def print_row(*cells):
+    print("| " + " | ".join(map(str, cells)) + " |", flush=True)
+
+
+def study_default(cases, sets):
+    header = [
+        "case",
+        "N",
+        "bias",
+        "slope",
+        "intercept",
+        "failed",
+        "spread",
+        "marginal: bias",
+        "failed",
     ]
+    print_row(*header)
+    print_row(*["---"] * len(header))
+    found = {}
+    for name, case in cases.items():
+        for n in (min(size, LARGEST.get(name, size)) for size in SIZES):
+            ours = study(case, sets, n)
+            cells = [f"{ours.bias:+.2f}", *(f"{share:.1f}" for share in ours.coverage), ours.failed]
+            old = study(case, sets, n, False, likelihood="marginal") if name in laws.LINES else None
+            if old:
+                cells += [f"{ours.spread / old.spread:.2f}", f"{old.bias:+.2f}", old.failed]
+            print_row(name, n, *cells)
+            found[name, n] = ours, old
+    return found
 
 
-def study(case, sets, n, replicates=0, **options):
-    """Median slope bias in standard errors, then the three coverages, then failed fits."""
-    fit = bootfit.fit_line(*simulate(case, sets, n), **options)
-    bias = np.nanmedian((fit.params["slope"] - 1) / fit.stderr["slope"])
-    row = [bias, *coverage(fit.interval(), case, fit.ok), np.sum(~fit.ok)]
-    if replicates:
-        fit = bootfit.fit_line(*simulate(case, sets // 2, n), **options)
-        row += coverage(fit.bootstrap(replicates).interval(method="expanded"), case, fit.ok)[:2]
-    return row
+def study_likelihoods(sets):
+    names = ("conditional", "marginal", "vertical", "orthogonal", "york")
+    print_row("case", "N", *names)
+    print_row(*["---"] * (2 + len(names)))
+    for name in ("small x errors", "dx from 2 to 6", "no scatter", "dx = 20% of true x"):
+        for n in SIZES[1:]:
+            options = ({"likelihood": likelihood} for likelihood in names)
+            cells = (study(laws.CASES[name], sets, n, False, **given) for given in options)
+            print_row(name, n, *(f"{cell.bias:+.1f}, {cell.coverage[0]:.0f}" for cell in cells))
 
 
-def print_tables(sets, replicates):
-    print(
-        "| case | N | marginal: bias | intercept | slope | scatter | bootstrap | failed | "
-        + " | ".join(list(FITS)[1:])
-        + " |"
+def draw(found, path):
+    from matplotlib.figure import Figure
+
+    names = list(dict.fromkeys(name for name, _ in found))
+    figure = Figure((9, 1.2 + 0.26 * len(names)), layout="constrained")
+    of_bias, of_coverage = figure.subplots(1, 2, sharey=True)
+    of_bias.axvspan(-0.3, 0.3, color="0.92")
+    of_coverage.axvspan(92, 97, color="0.92")
+    for k, (marker, size) in enumerate(zip("v^o", SIZES, strict=True)):
+        rows, ours, old = zip(
+            *((names.index(key[0]), *cells) for key, cells in list(found.items())[k :: len(SIZES)]),
+            strict=True,
+        )
+        style = {"marker": marker, "ms": 4.5, "ls": "", "color": f"C{k}"}
+        of_bias.plot([cell.bias for cell in ours], rows, label=f"N = {size:,}", **style)
+        for column, fill in enumerate(("full", "none")):
+            shares = [cell.coverage[column] for cell in ours]
+            of_coverage.plot(shares, np.add(rows, 0.3 * column - 0.15), fillstyle=fill, **style)
+    biases = [cell.bias if cell else np.nan for cell in old]
+    of_bias.plot(biases, rows, "x", color="0.4", ms=5, label="marginal, N = 1,000")
+    of_bias.set_xscale("symlog", linthresh=1)
+    of_bias.set_xticks(
+        [-3, -1, -0.5, 0, 0.5, 1, 3, 10], ["−3", "−1", "−0.5", "0", "0.5", "1", "3", "10"]
     )
-    print("|---" * (7 + len(FITS)) + "|")
-    for (name, case), n in itertools.product(CASES.items(), SIZES):
-        resampled_too = n < 1000 and case._replace(skewed=False) == Case()
-        bias, a, b, scatter, failed, *resampled = study(case, sets, n, replicates * resampled_too)
-        cells = [name, n, f"{bias:+.2f}", f"{a:.1f}", f"{b:.1f}", f"{scatter:.1f}"]
-        cells += [", ".join(f"{value:.1f}" for value in resampled), failed]
-        for options in list(FITS.values())[1:]:
-            bias, _, b, *_ = study(case, sets // (2 if n < 1000 else 8), n, **options)
-            cells.append(f"{bias:+.1f}, {b:.0f}")
-        print("| " + " | ".join(map(str, cells)) + " |", flush=True)
-
-
-def print_robustness(sets):
-    for n in SIZES:
-        clean = bootfit.fit_line(*simulate(Case(), sets, n))
-        robust = bootfit.fit_line(*simulate(Case(outliers=True), sets, n), robust=True)
-        shift = abs(robust.params["slope"] - clean.params["slope"]) / clean.stderr["slope"]
-        print(f"N = {n}: robust slope with outliers, {np.nanmean(shift):.2f} errors from clean")
-
-
-def print_full_cross(sets):
-    print(*Case._fields, "n,fit,bias,intercept,slope,scatter_coverage,failed", sep=",")
-    both = (False, True)
-    for factors in itertools.product((1, 4), both, (2, 0.5, 0), both, both):
-        for n, (name, options) in itertools.product(SIZES, FITS.items()):
-            row = np.round(study(Case(*factors), sets, n, **options), 2)
-            print(*factors, n, name, *row, sep=",", flush=True)
+    of_bias.set_yticks(range(len(names)), [name.replace("`", "") for name in names])
+    of_bias.set(xlabel="bias of the slope, in standard errors", ylim=(len(names) - 0.5, -0.5))
+    of_coverage.set_xlabel("coverage in %: slope (filled) and intercept")
+    figure.legend(loc="outside upper right", ncols=4, frameon=False)
+    figure.savefig(path, dpi=110)
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--sets", type=int, default=2000)
-    parser.add_argument("--replicates", type=int, default=400)
-    parser.add_argument("--full", action="store_true")
+    parser.add_argument("cases", nargs="*", metavar="CASE", help="part of a row's name")
+    parser.add_argument("--sets", type=int, default=1000)
+    parser.add_argument("--figure")
+    parser.add_argument("--likelihoods", action="store_true")
     arguments = parser.parse_args()
-    if arguments.full:
-        print_full_cross(arguments.sets)
+    if arguments.likelihoods:
+        study_likelihoods(arguments.sets)
     else:
-        print_tables(arguments.sets, arguments.replicates)
-        print_robustness(arguments.sets)
+        parts = arguments.cases or [""]
+        cases = {name: case for name, case in laws.CASES.items() if any(p in name for p in parts)}
+        results = study_default(cases, arguments.sets)
+        if arguments.figure:
+            draw(results, arguments.figure)

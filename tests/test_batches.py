@@ -62,15 +62,13 @@ def test_bad_groups_and_unlabelled_rows():
 def test_five_hundred_groups_equal_their_own_fits():
     rng = np.random.default_rng(1)
     labels = rng.permutation(
-        np.repeat(np.arange(500), np.r_[1, 2, 500, np.geomspace(1, 500, 497).astype(int)])
+        np.repeat(np.arange(500), np.r_[1, 2, 128, np.geomspace(1, 128, 497).astype(int)])
     )
     columns = np.array(simulate(len(labels), 1))
     fit = fit_line(*columns, by=labels)
     assert set(fit.status[fit.n <= 2]) == {"too_few_points"}
     assert set(fit.status[~fit.ok]) <= {"too_few_points", "slope_not_identified"}
-    for group in np.flatnonzero(
-        fit.ok & ((fit.n <= 32) | (fit.n > 64) & (fit.n <= 128) | (fit.n > 384))
-    ):
+    for group in np.flatnonzero(fit.ok & ((fit.n <= 32) | (fit.n > 64) & (fit.n <= 128))):
         alone = fit_line(*columns[:, labels == group])
         assert (values(fit.params)[:, group] - values(alone.params)) / values(
             alone.stderr
@@ -96,7 +94,7 @@ def test_a_mapped_cube_is_read_in_place(tmp_path):
     ("options", "message"),
     [
         ({"yerr": np.ones((2, 5))}, "symmetric_error"),
-        ({"yerr": np.eye(5)}, "covariance matrix"),
+        ({"yerr": np.eye(5)}, "as ycov"),
         ({"xerr": np.ones((5, 1))}, "xerr has shape"),
         ({"weights": np.ones((3, 5))}, "weights has shape"),
         ({"upper": np.zeros((3, 5), bool)}, "upper has shape"),

@@ -37,11 +37,12 @@ def test_extreme_replicates_match_scipy(n, scatter, likelihood):
         assert (samples[:, replicate] - wanted) / values(boot.stderr) == approx(0, abs=1e-3)
 
 
-def test_replicates_of_rugged_data_match_their_own_fits():
+@pytest.mark.parametrize("likelihood", ["marginal", "conditional"])
+def test_replicates_of_rugged_data_match_their_own_fits(likelihood):
     columns = np.array(simulate(12, 3, 1, errors=(0.1, 10)))
     indices = np.random.default_rng(3).integers(0, 12, (300, 12))
-    boot = fit_line(*columns).bootstrap(indices=indices)
-    refits = fit_line(*columns[:, indices])
+    boot = fit_line(*columns, likelihood=likelihood).bootstrap(indices=indices)
+    refits = fit_line(*columns[:, indices], likelihood=likelihood)
     assert values(boot.samples) == approx(values(refits.params), abs=1e-3, nan_ok=True)
 
 
@@ -163,7 +164,7 @@ def test_progress_goes_to_standard_error(capsys):
         ({"indices": np.full((3, 5), -1)}, "from 0 to 4"),
         ({"n": 0}, "from 1"),
         ({"seed": -1}, "seed must be"),
-        ({"method": "jackknife"}, "pairs, residual"),
+        ({"method": "jackknife"}, "pairs, block, residual"),
         ({"clusters": [1, 1, None, 2, 2]}, "no label at row 2"),
         ({"clusters": [1] * 5}, "only one label"),
     ],

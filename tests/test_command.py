@@ -217,6 +217,22 @@ def test_black_hole_table_to_a_figure_and_a_latex_line(run, reference):
         "--pivot 2.301 --plot fit.png --format latex"
     )
     assert "181 of 245 rows" in err
-    assert r"(4.94 \pm 0.48)" in out
+    assert r"(4.89 \pm 0.49)" in out
     assert "- 2.301)" in out
     assert Path("fit.png").exists()
+
+
+def test_shares_truncation_and_a_covariance(run):
+    def slope(options):
+        return json.loads(run(f"{LINE} {options} --json --interval hessian").out)["params"]["slope"]
+
+    ycov = 0.5 ** abs(np.arange(24) - np.arange(24)[:, None])
+    np.savetxt("ycov.txt", ycov)
+    for options, given in {
+        "--yerr 5%": {"yerr": bootfit.relative(0.05)},
+        "--yerr dy --truncated 3.0 none": {"yerr": 0.3, "truncated": (3, None)},
+        "--ycov ycov.txt": {"ycov": ycov},
+    }.items():
+        assert slope(options) == pytest.approx(bootfit.fit_line(X, Y, **given).params["slope"])
+    in_dex = bootfit.fit_line(X, np.log10(Y), yerr=0.05 / np.log(10))
+    assert slope("--yerr 5% --log-y") == pytest.approx(in_dex.params["slope"])

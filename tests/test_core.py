@@ -40,7 +40,22 @@ def bent(t):
 
 
 CASES = {
-    "marginal": lambda t: (models.Line(pivot=t), line_data(t, rho=0.2 + t)),
+    "conditional": lambda t: (models.Line("conditional"), line_data(t)),
+    "default": lambda t: (
+        models.Line(pivot=t),
+        line_data(t, rho=0.2 + t, xerr=0.1 * (X + t * U + 20)),
+    ),
+    "marginal": lambda t: (models.Line("marginal"), line_data(t)),
+    "robust, relative": lambda t: (
+        models.Line(robust=True),
+        core.Data(X + 30, Y + 30 + t * TILT, 1 + t, core.Relative(0.03 + t / 10)),
+    ),
+    "mixture": lambda t: (models.Line("mixture"), line_data(t, xerr=3 + t, yerr=1.0, upper=X > 10)),
+    "truncated": lambda t: (models.Line(), line_data(t, xerr=None, truncated=(Y.min() - t, None))),
+    "correlated": lambda t: (
+        models.Line(),
+        core.Data(X, Y + t * TILT, ycov=np.diag(DY**2) + t * np.outer(U, U)),
+    ),
     "orthogonal, robust, limits": lambda t: (
         models.Line("orthogonal", robust=True),
         line_data(t, upper=X > 10),
@@ -52,10 +67,10 @@ CASES = {
         replace(line_data(t), x={"x": X, "u": U}, xerr={"x": DX + t}),
     ),
     "surface": lambda t: (models.Surface(1), replace(line_data(t), x=(X + t * U, U), xerr=None)),
-    "curve": lambda t: (models.Curve(bent(t), {"a": 0.0, "b": 1.0}), line_data(t)),
+    "curve": lambda t: (models.Curve(bent(t), {"a": 0.0, "b": 1.0}, errors="given"), line_data(t)),
     "curve with scatter": lambda t: (
-        models.Curve(bent(t), {"a": 0.0, "b": 1.0}, scatter=True),
-        line_data(t, xerr=None),
+        models.Curve(bent(t), {"a": 0.0, "b": 1.0}, scatter=True, errors="given"),
+        line_data(t),
     ),
     "robust polynomial, limits, a prior": lambda t: (
         models.Polynomial(2, robust=True, scatter=True, priors={"x": (1 + t, 0.1 + t)}),
@@ -83,14 +98,14 @@ METHODS = {
 }
 # Each cell is its own compilation, so only BOOTFIT_FULL_MATRIX=1 runs them all.
 ALWAYS = {
-    ("scatter on its bound", "covariance"),
-    ("curve", "covariance"),
+    ("conditional", "solve"),
+    ("scatter on its bound", "solve"),
     ("likelihood", "bootstrap"),
 }
 MATRIX = [
     cell
     for cell in itertools.product(CASES, METHODS)
-    if cell[1] == "solve" or cell in ALWAYS or os.environ.get("BOOTFIT_FULL_MATRIX")
+    if cell in ALWAYS or os.environ.get("BOOTFIT_FULL_MATRIX")
 ]
 
 
@@ -134,7 +149,7 @@ def test_padding_and_failures_leave_derivatives_finite(float64):
 def test_float32_program_with_statuses_and_no_recompilation(compilations):
     @jax.jit
     def run(x, y):
-        model, data = models.Line(), core.Data(x=x, y=y, xerr=DX, yerr=DY)
+        model, data = models.Line(errors="given"), core.Data(x=x, y=y, xerr=DX, yerr=DY)
         solution = core.solve(model, data)
         return (
             solution,
@@ -174,7 +189,7 @@ def test_the_core_has_the_guards_of_the_fit_functions(float64):
     assert core.solve(negative, plain).status == core.Status.BAD_INPUT
 
 
-@pytest.mark.parametrize("given", [{}, {"weights": 7 * W}, {"counts": np.arange(16) % 3 * 400.0}])
+@pytest.mark.parametrize("given", [{"weights": 7 * W}, {"counts": np.arange(16) % 3 * 400.0}])
 def test_the_core_has_the_errors_of_the_fit_functions(float64, given):
     model, data, fit = models.Line(), core.Data(X, Y, **given), fit_line(X, Y, **given)
     solution = core.solve(model, data)

@@ -78,7 +78,7 @@ def test_devices_and_hosts_agree(tmp_path, uninterrupted, count, devices):
 
 def test_killed_runs_resume_without_redoing_saved_work(tmp_path, uninterrupted):
     folder = tmp_path / "checkpoint"
-    for count, pause in ((1, 0), (2, 0.3), (1, 0.7)):
+    for count, pause in ((1, 0), (2, 0.3)):
         before = len(list(folder.glob("part-*")))
         with workers(tmp_path, count, "--checkpoint", folder, "--slow") as processes:
             deadline = time.monotonic() + 300

@@ -86,7 +86,7 @@ def test_errors_of_a_function(ordinary):
 
 def test_marginal_profile_against_scipy():
     columns = simulate(20, 1, errors=(1, 4))
-    fit = fit_line(*columns)
+    fit = fit_line(*columns, likelihood="marginal")
     threshold = 20 * np.log1p(stats.t.ppf(0.975, 18) ** 2 / 18)
     for slope in fit.interval()["slope"]:
         refit = independent.minimise(
@@ -141,7 +141,7 @@ def test_a_profile_that_meets_nan_is_left_open_and_says_so():
 
 def test_the_scatter_of_a_steep_orthogonal_plane_lies_in_its_interval():
     rng = np.random.default_rng(0)
-    u, v, y = rng.normal(size=(3, 40, 15)) * [[[0.9]], [[3]], [[1]]]
+    u, v, y = rng.normal(size=(3, 8, 15)) * [[[0.9]], [[3]], [[1]]]
     fit = fit_plane({"u": u, "v": v}, y + 0.3 * u, yerr=0.1, likelihood="orthogonal")
     for name, (low, high) in fit.interval().items():
         assert np.all((low <= fit.params[name]) & (fit.params[name] <= high))

@@ -181,7 +181,8 @@ def test_a_plane_with_one_predictor_is_the_line():
 
 def test_plain_words_for_doubtful_fits():
     x, y, _, dy = simulate(30, 6)
-    assert "follows x" in " ".join(fit_line(x + 20, y, 0.15 * (x + 20), dy).notes)
+    marginal = fit_line(x + 20, y, 0.15 * (x + 20), dy, likelihood="marginal")
+    assert "follows x" in " ".join(marginal.notes)
     assert fit_line(x, y, np.full(30, 1.0), dy).notes == []
     assert "barely constrained" in fit_line(x, y, np.full(30, 8.0), dy).notes[0]
     with pytest.raises(FitError, match="slope_not_identified"):

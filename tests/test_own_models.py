@@ -57,7 +57,14 @@ def test_x_errors_and_scatter_agree_with_the_line():
     x, y, dx, dy = simulate(30)
     for scatter, likelihood in ((False, "york"), (True, "vertical")):
         curve = fit_curve(
-            lambda x, a, b: a + b * x, x, y, [0, 0.5], xerr=dx, yerr=dy, scatter=scatter
+            lambda x, a, b: a + b * x,
+            x,
+            y,
+            [0, 0.5],
+            xerr=dx,
+            yerr=dy,
+            scatter=scatter,
+            likelihood=likelihood,
         )
         line, n = fit_line(x, y, dx, dy, likelihood=likelihood), 2 + scatter
         assert values(curve.params) == approx(values(line.params)[:n])

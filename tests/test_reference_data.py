@@ -78,7 +78,8 @@ def test_published_plane(real, likelihood):
 
 def test_forty_upper_limits(real):
     table, expected = real("lrlx_upper_limits")
-    fit = bootfit.fit_line("x", "y", "x_err", "y_err", upper="y_is_upper_limit", data=table)
+    options = {"upper": "y_is_upper_limit", "likelihood": "marginal", "data": table}
+    fit = bootfit.fit_line("x", "y", "x_err", "y_err", **options)
     assert_reaches(fit, expected["computed"]["all"]["marginal"])
 
 

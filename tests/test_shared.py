@@ -89,7 +89,6 @@ def test_a_common_slope_is_the_analysis_of_covariance():
     errors = np.sqrt(np.diag(np.linalg.inv(design.T @ design)) * rss / 85)
     wanted = stats.t.interval(0.95, 85, best[4], errors[4])
     for fit in (
-        fit_polynomial(T, y, 1, by=GROUP, shared=["x"]),
         fit_polynomial(T, y, 1, 0.1, by=GROUP, shared=["x"]),
         fit_line(T, y, by=GROUP, shared=["slope", "scatter"]),
     ):

@@ -38,7 +38,9 @@ def test_stored_marginal_groups():
     fit = load(STORED / "groups-1.npz")
     x, y, dx, dy = (column[15:] for column in simulate(30))
     assert fit.groups.tolist() == ["a", "b"]
-    assert fit["b"].band(3) == approx(fit_line(x, y, dx, dy).band(3), rel=1e-5)
+    assert fit["b"].band(3) == approx(
+        fit_line(x, y, dx, dy, likelihood="marginal").band(3), rel=1e-5
+    )
 
 
 def test_stored_surface():
@@ -88,7 +90,7 @@ def test_version_1_checkpoints_resume(tmp_path):
     for name, run in runs.items():
         folder = shutil.copytree(STORED / f"{name}-checkpoint-1", tmp_path / name)
         if name == "wild":
-            with pytest.warns(FitWarning, match="drew in another way"):
+            with pytest.warns(FitWarning, match="made in another way"):
                 resumed = run(checkpoint=folder)
         else:
             resumed = run(checkpoint=folder)

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from bootfit.fitting.polynomial import fit_polynomial, fit_surface
     from bootfit.fitting.user import fit_curve, fit_likelihood
     from bootfit.inputs.logs import log10, symmetric_error
+    from bootfit.inputs.relative import relative
     from bootfit.results.bootstrap import Bootstrap
     from bootfit.results.fit import Fit
     from bootfit.results.loading import load
@@ -40,6 +41,7 @@ __all__ = [
     "plots",
     "read_image",
     "read_table",
+    "relative",
     "reports",
     "symmetric_error",
 ]
@@ -52,6 +54,7 @@ _HOMES = {
     "fitting.polynomial": ("fit_polynomial", "fit_surface"),
     "fitting.user": ("fit_curve", "fit_likelihood"),
     "inputs.logs": ("log10", "symmetric_error"),
+    "inputs.relative": ("relative",),
     "results.bootstrap": ("Bootstrap",),
     "results.fit": ("Fit",),
     "results.loading": ("load",),

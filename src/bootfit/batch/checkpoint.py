@@ -13,7 +13,7 @@ from bootfit.errors import FitWarning, InputError
 
 KIND = "bootfit checkpoint"
 SECONDS_BETWEEN_WRITES = 2.0
-#: In the identity of a bootstrap whose replicates differ from those of format version 1.
+#: In the identity of a run whose results differ from those of format version 1.
 REVISED = "way of drawing"
 
 
@@ -45,15 +45,15 @@ class Checkpoint:
             aspects = [*stored] if version == 1 else [*(stored | dict(self._identity))]
             for aspect in aspects:
                 differs = stored.get(aspect) != self._identity.get(aspect)
-                if differs and not (outdated and aspect == "data"):
+                if differs and not (outdated and aspect in ("data", "model")):
                     raise InputError(
                         f"the checkpoint folder {self._folder} belongs to another run: its "
                         f"{aspect} differs; use a new folder, or delete this one to start again"
                     )
             if outdated:
                 self._warn_once(
-                    f"{self._folder} holds replicates that bootfit 0.1.0 drew in another way; "
-                    "they stay there, and new ones are drawn in their place"
+                    f"{self._folder} holds results that bootfit 0.1.0 made in another way; "
+                    "they stay there, and new ones take their place"
                 )
                 continue
             wanted = part["items"] < len(done)

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from bootfit.batch.job import Job
+from bootfit.core.blocks import Memory
 from bootfit.core.resample import Design
 from bootfit.errors import InputError
 from bootfit.inputs.dataset import Dataset
@@ -27,13 +28,16 @@ class Scheme:
     indices: np.ndarray | None = None
     #: 1 for replicates that were saved in that format version, which keep their own intervals.
     version: int = 2
+    #: For "block", each member's block length and how far its residuals' correlation reaches.
+    block_length: np.ndarray | None = None
+    reach: np.ndarray | None = None
 
     @classmethod
     def checked(
         cls, job: Job, method: str, seed: Any, strata: Any, clusters: Any, indices: Any
     ) -> "Scheme":
         dataset = job.dataset
-        job.model.check_resampling(method, dataset.columns)
+        job.model.check_resampling(method, dataset.layout)
         if not isinstance(seed, int | np.integer) or seed < 0:
             raise InputError(f"seed must be a whole number from 0 up; got {seed!r}")
         if method in ("residual", "parametric") and np.any(dataset.design_effect > 1):
@@ -48,6 +52,10 @@ class Scheme:
             )
         if clusters is not None and method not in ("pairs", "wild"):
             raise InputError(f'clusters need method="pairs" or "wild", not {method!r}')
+        if method == "block" and (strata is not None or dataset.repeats is not None):
+            raise InputError(
+                "the block bootstrap draws runs of rows, so it takes no strata or counts"
+            )
         if job.shared and (indices is not None or clusters is not None):
             raise InputError(
                 "a joint fit resamples each group apart, so it takes no indices or clusters"
@@ -62,6 +70,21 @@ class Scheme:
             _codes("strata", strata, dataset),
             _codes("clusters", clusters, dataset),
             indices,
+        )
+
+    def with_blocks(self, length: Any, found: Memory, n: Any) -> "Scheme":
+        """With runs of this ``length``, or of the one that was ``found`` for each member."""
+        if self.method != "block":
+            raise InputError('block_length needs method="block"')
+        if length is not None and not (
+            isinstance(length, int | np.integer) and 1 <= 2 * length <= np.max(n)
+        ):
+            raise InputError(
+                f"block_length must be a whole number from 1 to half the rows; got {length!r}"
+            )
+        lengths = found.block_length.clip(1) if length is None else 0 * found.block_length + length
+        return replace(
+            self, block_length=lengths.astype(np.int32), reach=np.nan_to_num(found.reach)
         )
 
     @property
@@ -96,6 +119,7 @@ class Scheme:
         return replace(
             Design(*parts),
             counts=counts,
+            block_length=None if self.block_length is None else self.block_length[members],
             prior_scale=np.ones(len(members)),
             method=self.method,
             relative=relative,
@@ -114,7 +138,7 @@ class Scheme:
             "choice of strata": digest(self.strata),
             "choice of clusters": digest(self.clusters),
             "choice of indices": digest(self.indices),
-        }
+        } | ({} if self.block_length is None else {"block length": digest(self.block_length)})
 
     def _units(self, positions: np.ndarray, repeats: bool) -> tuple[Any, ...]:
         """One member's entries of a ``Design``."""

@@ -7,6 +7,7 @@ import jax
 import numpy as np
 
 from bootfit.batch import programs
+from bootfit.batch.checkpoint import REVISED
 from bootfit.batch.devices import double_precision
 from bootfit.batch.job import Job
 from bootfit.models.noise import is_users
@@ -14,12 +15,16 @@ from bootfit.models.noise import is_users
 
 def of_job(job: Job) -> dict[str, str]:
     precision = "float32" if job.single else "float64"
-    return {"data": job.dataset.digest(), **of_model(job), "precision": precision}
+    revised = {REVISED: "2"} if job.model.is_revised or job.moved_at is not None else {}
+    return {"data": job.dataset.digest(), **of_model(job), "precision": precision, **revised}
 
 
 def of_model(job: Job) -> dict[str, str]:
     job.require_function()
     options, computations = job.model.options(), [trace.computation for trace in job.traces]
+    if "likelihood" in options:
+        options["likelihood"] = job.model.likelihood + " by default" * job.model.is_revised
+    options["errors"] = None if job.moved_at is None else "moved"
     if job.shared:
         options["shared"] = job.shared
     if job.others is not None:

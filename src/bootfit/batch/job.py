@@ -11,13 +11,15 @@ import numpy as np
 from bootfit.batch import programs
 from bootfit.batch.devices import Placement, double_precision, to_host
 from bootfit.batch.run import Results, Run
-from bootfit.core.data import Data, Sample, Tree, cast
+from bootfit.core.data import Data, Modes, Sample, Tree, cast
 from bootfit.core.objective import Objective
 from bootfit.core.solvers import StockSolver
 from bootfit.errors import InputError
+from bootfit.inputs.covariance import among_rows
 from bootfit.inputs.dataset import Dataset, split
 from bootfit.inputs.shapes import padded_size
 from bootfit.models.base import Model
+from bootfit.models.correlation import find_modes
 from bootfit.models.evaluation import can_be_fenced
 from bootfit.models.noise import Unavailable
 from bootfit.models.tracing import Traced
@@ -45,6 +47,8 @@ class Job:
     scale_errors: bool | str = "auto"
     #: For each member, a factor on the given errors.
     error_scale: np.ndarray | None = None
+    #: For each member, the θ to whose fitted values its errors are moved, or NaN.
+    moved_at: np.ndarray | None = None
     #: The labels of the parameters that all the members share.
     shared: tuple[str, ...] = ()
     #: After such a joint fit, the design and centres of the prior that each has from the others.
@@ -146,13 +150,18 @@ class Job:
     def working_memory(self) -> int:
         """About the bytes that the largest member needs while it is solved."""
         per_row = 8 * (8 + 4 * len(jax.tree.leaves(self.dataset.columns)))
-        return int(self.dataset.sizes.max()) * per_row
+        size = int(self.dataset.sizes.max())
+        return size * (per_row + 64 * size * (self.dataset.ycov is not None))
+
+    def footprint(self, size: int) -> int:
+        """How many rows' worth of a chunk one data set of this padded size takes."""
+        return size if self.dataset.ycov is None else size * max(size // 16, 1)
 
     def width(self, size: int, count: int) -> int:
         """How many of ``count`` data sets of this padded size to search together."""
         if count == 1 or (count <= FEW_MEMBERS and self.placement.on_cpu):
             return 1
-        lanes = self.placement.lanes(size, SEARCH_SHARE)
+        lanes = self.placement.lanes(self.footprint(size), SEARCH_SHARE)
         devices = len(self.placement.devices)
         # An accelerator's chunk can be far larger than the whole job, and so can a costly one.
         fitted = self.model.whole or not self.placement.on_cpu
@@ -165,11 +174,14 @@ class Job:
             kinds = kinds * (self.dataset.n_points + 1) + self.dataset.grid_lengths
         return (np.flatnonzero(kinds == kind) for kind in np.unique(kinds)[::-1])
 
-    def chunks(self, per_block: int = 1) -> Iterator[tuple[np.ndarray, int]]:
+    def chunks(
+        self, per_block: int = 1, among: np.ndarray | None = None
+    ) -> Iterator[tuple[np.ndarray, int]]:
         """Members of one kind, ``per_block`` widths at a time, with that width."""
         for members in self.kinds():
             width = self.width(int(self.dataset.sizes[members[0]]), len(self.dataset))
-            widths = min(per_block, -(-len(members) // (width * self.placement.threads)))
+            members = members if among is None else members[among[members]]
+            widths = min(per_block, -(-len(members) // (width * self.placement.threads)) or 1)
             yield from ((block, width) for block in split(members, width * widths))
 
     def map(self, work: Callable[[np.ndarray, int], Tree], unit: str = "fits") -> Tree:
@@ -207,12 +219,35 @@ class Job:
     def _standardise(self, members: np.ndarray, width: int) -> tuple[Objective, Sample]:
         members = pad_lanes(members, width)
         data = self.dataset.take(members)
+        if self.dataset.ycov is not None:
+            data = replace(data, ycov=self._correlations(members))
         if self.error_scale is not None:
             data = _with_errors_scaled(data, self.error_scale[members, None])
         if self.model.whole:
             data = replace(data, grid=self.dataset.grid(members))
-        model, others = select((self.model, self.others), members)
-        return self.placement.launch(programs.standardise, None, (model, data, others))
+        model, *state = select((self.model, self.others, self.moved_at), members)
+        function = None if self.moved_at is None else self.require_function().double
+        return self.placement.launch(programs.standardise, function, (model, data, *state))
+
+    def _correlations(self, members: np.ndarray) -> Any:
+        """Each member's ycov or, where they do not depend on its slopes, its modes."""
+        dataset, found = self.dataset, []
+        own_matrix = dataset.ycov is not None and dataset.ycov.ndim > 2
+        for member, positions in zip(members, dataset.positions(members), strict=True):
+            key = member if own_matrix else None, positions.tobytes()
+            last_key, entry = self._last_correlation[0]
+            if key != last_key:
+                entry = among_rows(dataset.ycov_of(member), positions)
+                if not jax.tree.leaves(dataset.columns.xerr):
+                    entry = find_modes(entry, positions >= 0, self.model.rotates)  # type: ignore[attr-defined]
+                self._last_correlation[0] = key, entry
+            found.append(entry)
+        return jax.tree.map(lambda *parts: np.stack(parts), *found)
+
+    @cached_property
+    def _last_correlation(self) -> list[Any]:
+        """The members of a batch mostly share one."""
+        return [(None, None)]
 
     def launch(self, program: Callable[..., Any], lanes: Any, **static: Any) -> Any:
         return to_host(self.placement.launch(program, self.require_function(), lanes, **static))
@@ -227,15 +262,19 @@ class Job:
         return select(self.launch(programs.at_optima, lanes, of=function), slice(len(members)))
 
     def member(self, index: int) -> Self:
-        model, scale, others = select((self.model, self.error_scale, self.others), [index])
-        rows = self.dataset.member(index)
-        return replace(self, model=model, dataset=rows, error_scale=scale, others=others, shared=())
+        fields = ("model", "error_scale", "moved_at", "others")
+        own = select({name: getattr(self, name) for name in fields}, [index])
+        return replace(self, dataset=self.dataset.member(index), shared=(), **own)
 
 
 def _with_errors_scaled(data: Data, factor: np.ndarray) -> Data:
-    xerr, yerr = jax.tree.map(lambda errors: factor * errors, (data.xerr, data.yerr))
-    cov = None if data.cov is None else factor[..., None, None] ** 2 * data.cov
-    return replace(data, xerr=xerr, yerr=yerr, cov=cov)
+    errors = {role: getattr(data, role) for role in ("xerr", "yerr", "xshare", "yshare")}
+    cov, ycov = None if data.cov is None else factor[..., None, None] ** 2 * data.cov, data.ycov
+    if isinstance(ycov, Modes):
+        ycov = ycov._replace(variances=factor**2 * ycov.variances)
+    elif ycov is not None:
+        ycov = factor[..., None] ** 2 * ycov
+    return replace(data, cov=cov, ycov=ycov, **jax.tree.map(lambda e: factor * e, errors))
 
 
 def pad_lanes(items: np.ndarray, width: int) -> np.ndarray:

@@ -39,6 +39,8 @@ class JointProblem:
     """A job's groups, gathered once for any number of joint solves."""
 
     job: Job
+    #: For each member, the θ at which any reference point is held.
+    references: np.ndarray | None = None
 
     @cached_property
     def places(self) -> tuple[int, ...]:
@@ -57,9 +59,11 @@ class JointProblem:
     def parts(self) -> Any:
         alone = replace(self.job, others=None)
         with double_precision():
-            return tuple(
-                to_host(alone.standardise(members, len(members))) for members in self.groups
-            )
+            parts = [to_host(alone.standardise(members, len(members))) for members in self.groups]
+        if self.references is None:
+            return tuple(parts)
+        each = zip(parts, self.groups, strict=True)
+        return tuple((o.referred_to(self.references[members]), s) for (o, s), members in each)
 
     def shared(self, params: np.ndarray) -> Shared:
         """Their start, as the median of ``params``, and their bounds."""
@@ -91,6 +95,9 @@ class JointProblem:
         """For each group, F and d: |F params − d|² is the others' deviance to second order."""
         gradient, curvature = (np.sum(a, 0) - a for a in (found.gradient, found.curvature))
         values = found.shared.copy()
+        if self.job.model.form.has_reference:  # the information in an estimating equation
+            variance = np.nan_to_num(np.sum(found.variance, 0) - found.variance)
+            curvature = np.swapaxes(curvature, 1, 2) @ np.linalg.pinv(variance) @ curvature
         if self._shares_scatter:
             total = shared.typical * np.exp(values[-1])
             values[-1] = np.sqrt(shared.typical * np.expm1(values[-1]))

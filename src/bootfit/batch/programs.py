@@ -42,6 +42,8 @@ class Searches(NamedTuple):
     #: Parameter values to hold, or NaN.
     pins: Any
     thorough: Any
+    #: Coordinates at which to hold any reference point, or NaN.
+    reference: Any
 
 
 class Members(NamedTuple):
@@ -63,9 +65,11 @@ class Replicates(NamedTuple):
     state: Refined
 
 
-def standardise(_: None, lanes: Any) -> tuple[Objective, Sample]:
-    def one(model: Model, data: Data, others: tuple[Array, Array] | None) -> Any:
+def standardise(function: Any, lanes: Any) -> tuple[Objective, Sample]:
+    def one(model: Model, data: Data, others: Any, moved_at: Array | None) -> Any:
         objective, sample = prepare(model, data)
+        objective, sample = objective.with_function(function).with_errors_at(moved_at, sample)
+        objective = objective.with_function(None)
         if others is None:
             return objective, sample
         own = (objective.prior_design, sample.centres)
@@ -81,9 +85,11 @@ def find_optima(
     shared: tuple[Functions, Effort], inputs: Searches, *, solver: StockSolver | None, single: bool
 ) -> Optimum:
     functions, effort = shared
-    objective = _over_lanes(
-        lambda objective, pins: objective.pin(pins), inputs.objective, inputs.pins
-    )
+
+    def constrained(objective: Objective, reference: Array, pins: Array) -> Objective:
+        return objective.referred_to(reference).pin(pins)
+
+    objective = _over_lanes(constrained, inputs.objective, inputs.reference, inputs.pins)
     working = (objective, inputs.sample, inputs.warm, inputs.thorough)
     working = cast(working, jnp.float32 if single else jnp.float64)
 

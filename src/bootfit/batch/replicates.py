@@ -22,7 +22,7 @@ from bootfit.batch.run import Block, Results, Run
 from bootfit.batch.stages import Stages
 from bootfit.batch.units import Units
 from bootfit.core.optimum import Optimum
-from bootfit.core.resample import Design
+from bootfit.core.resample import OF_ROWS, Design
 from bootfit.core.status import Flag, Status
 from bootfit.errors import InputError
 from bootfit.inputs.shapes import padded_size
@@ -108,7 +108,7 @@ def _design(
     design = replace(scheme.design(job.dataset, padded), prior_scale=noise)
     if scheme.method == "parametric":
         return replace(design, residuals=noise)
-    if scheme.method == "pairs":
+    if scheme.method in OF_ROWS:
         return design
     with double_precision():
         residuals = Units.of(job, scheme, fits["theta"], members, width).residuals(scheme.method)
@@ -132,7 +132,7 @@ class ReplicateSource:
     @property
     def lanes(self) -> int:
         placement, size = self.job.placement, int(self.job.dataset.sizes[self.members[0]])
-        lanes = placement.lanes(max(size, self.fits["theta"].shape[1] ** 2))
+        lanes = placement.lanes(max(self.job.footprint(size), self.fits["theta"].shape[1] ** 2))
         # The compiler rewrites an axis of length 1 in a way that breaks up the rows' loop.
         lanes = max(lanes, 2 * len(placement.devices))
         # An accelerator's chunk can be far larger than the whole job.

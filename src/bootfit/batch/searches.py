@@ -64,8 +64,10 @@ def search_all(
     return found
 
 
-def solve_all(job: Job, run: Run) -> dict[str, np.ndarray]:
-    """Every member's fit, with NaN where it failed."""
+def solve_all(
+    job: Job, run: Run, earlier: Results | None = None, again: np.ndarray | None = None
+) -> dict[str, np.ndarray]:
+    """Every member's fit, with NaN where it failed; or ``earlier``, with some fitted ``again``."""
     count, n_params = len(job.dataset), len(job.names)
     require_memory(
         count * 8 * (2 * n_params * (n_params + 1) + 6) + job.working_memory,
@@ -83,16 +85,21 @@ def solve_all(job: Job, run: Run) -> dict[str, np.ndarray]:
         **{name: np.empty(count) for name in ("deviance", "dispersion", "dof")},
         **{name: np.empty(count, np.uint8) for name in ("status", "flags")},
         "may_have_rivals": np.empty(count, bool),
+        **({"evenness": np.empty(count)} if job.model.form.has_reference else {}),
     }
+    for name, values in results.items() if earlier else ():
+        values[:] = earlier[name]  # type: ignore[index]
+    if earlier and job.shared:
+        return solve_together(job, results)
     goal = POLISHED if count == 1 else FIT_TOLERANCE
 
     def work(members: np.ndarray, width: int) -> Results:
         def lanes_of(items: np.ndarray) -> Searches:
             lanes = len(items)
             cold, free = np.full((lanes, n_theta), np.nan), np.full((lanes, n_params), np.nan)
-            return Searches(
-                *job.standardise(members[items], lanes), cold, free, np.ones(lanes, bool)
-            )
+            warm = earlier["theta"][members[items]] if earlier else cold
+            thorough = np.full(lanes, not earlier)
+            return Searches(*job.standardise(members[items], lanes), warm, free, thorough, cold)
 
         found = search_all(job, lanes_of, len(members), width, goal)
         failed = found.status != Status.OK
@@ -102,7 +109,8 @@ def solve_all(job: Job, run: Run) -> dict[str, np.ndarray]:
                 values[failed] = np.nan if values.dtype.kind == "f" else 0
         return kept
 
-    blocks = ((members, partial(work, width=w)) for members, w in job.chunks(CHUNKS_PER_BLOCK))
+    chunks = job.chunks(CHUNKS_PER_BLOCK, again)
+    blocks = ((members, partial(work, width=width)) for members, width in chunks)
     run.fill(results, blocks, "fits", lambda: {"kind of work": "fits", **identity.of_job(job)})
     return solve_together(job, results) if job.shared else results
 

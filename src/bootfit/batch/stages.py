@@ -112,7 +112,9 @@ class Stages:
             objective, sample = select((self.table.objective, self.table.sample), member[items])
             free = np.full((len(items), len(job.names)), np.nan)
             sample = select(changes, items).applied_to(sample)
-            return Searches(objective, sample, warm[items], free, thorough[items])
+            return Searches(
+                objective, sample, warm[items], free, thorough[items], np.nan * warm[items]
+            )
 
         # The width that the fits themselves used is compiled already.
         many = expected > MANY_SEARCHES and len(member) > 8

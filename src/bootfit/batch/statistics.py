@@ -14,7 +14,13 @@ from bootfit.models.objective import RegressionObjective
 
 
 def residuals(objective: RegressionObjective, theta: Array, sample: Sample, _: Array) -> Array:
-    return jax.vmap(objective.user_residual, (None, 0))(theta, sample.rows)
+    return jax.vmap(objective.user_residual, (None, 0))(theta, objective.plain(sample).rows)
+
+
+def standard_residuals(objective: Objective, theta: Array, sample: Sample, _: Array) -> Array:
+    """r/√V for each row; a limit has none."""
+    found, limit = leverage.standard_residuals(objective, theta, sample), sample.rows.limit
+    return found if limit is None else jnp.where(limit == 0, found, jnp.nan)
 
 
 def squared_residuals(
@@ -64,6 +70,8 @@ def goodness(
 ) -> dict[str, Array]:
     """The rows' χ², the rest of −2 log p(y | x), and the priors' χ²."""
     squared, rest = jax.vmap(objective.misfit, (None, 0))(theta, sample.rows)
+    if (marginal := objective.as_likelihood(theta, sample)) is not objective:
+        rest = sum(jax.vmap(marginal.misfit, (None, 0))(theta, sample.rows)) - squared
     # A relative weight w makes the variance V / w.
     weights = sample.weights
     logs = jnp.log(jnp.where(weights > 0, weights, 1) / jnp.where(weights > 0, counts, 1))

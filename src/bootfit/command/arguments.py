@@ -12,7 +12,10 @@ FIT_INTERVALS = ("profile", "hessian", "sandwich")
 BOOTSTRAP_INTERVALS = ("expanded", "percentile", "basic", "bca")
 #: The ways to give an axis its errors: what ``bootfit.log10`` calls each, its flag and its help.
 ERROR_FORMS = {
-    "error": ("--{}err", "1-sigma errors of {}: a column, or a constant such as 0.1 or 2.0"),
+    "error": (
+        "--{}err",
+        "1-sigma errors of {}: a column, a constant such as 0.1 or 2.0, or a share: 5%%",
+    ),
     "minus": ("--{}err-minus", "distances down to the lower end of {}'s 1-sigma range"),
     "plus": ("--{}err-plus", "distances up to the upper end of {}'s range"),
     "low": ("--{}-low", "the lower end of {}'s range itself"),
@@ -79,7 +82,7 @@ def _add_columns(add: Add, command: str) -> None:
         style = {"metavar": "COL", "action": "extend", "nargs": "+" if several else 1}
         meaning = "the predictors; give their errors in the same order" if several else None
         add(f"--{axis}", required=not surface, help=meaning or f"values of {axis}", **style)
-        for form, (flag, meaning) in ERROR_FORMS.items() if axis == "z" or not surface else ():
+        for form, (flag, meaning) in ERROR_FORMS.items():
             add(flag.format(axis), dest=f"{axis}_{form}", help=meaning.format(axis), **style)
         meaning = f"fit log10 of {axis}; its errors are given before the log"
         if several:
@@ -99,11 +102,14 @@ def _add_columns(add: Add, command: str) -> None:
     for side in ("upper", "lower"):
         meaning = f"flags the {side} limits on {'yz'[surface]}: 1, true, < or >"
         add(f"--{side}", metavar="COL", help=meaning)
+    meaning = f"{'yz'[surface]} was cut to this range, as fitted: columns, constants or none"
+    add("--truncated", nargs=2, metavar=("LOW", "HIGH"), help=meaning)
+    add("--ycov", metavar="FILE", help="the covariance between the rows: a matrix of numbers")
 
 
 def _add_linear(add: Add, command: str) -> None:
-    likelihoods = ("marginal", "vertical", "orthogonal", "york")
-    add("--likelihood", choices=likelihoods, default="marginal", help="default: marginal")
+    likelihoods = ("conditional", "mixture", "marginal", "vertical", "orthogonal", "york")
+    add("--likelihood", choices=likelihoods, help="default: unbiased however the errors arose")
     add(
         "--pivot",
         type=_number,
@@ -117,6 +123,7 @@ def _add_linear(add: Add, command: str) -> None:
 def _add_noise(add: Add) -> None:
     add("--noise", choices=("gaussian", "poisson"), default="gaussian", help="poisson for counts")
     add("--robust", action="store_true", help="discount outliers, with Student-t residuals")
+    add("--errors", choices=("auto", "given"), help="given: never move them to the fitted values")
     add("--fix", type=_setting, action="append", metavar="NAME=VALUE", help="such as scatter=0")
     add("--prior", type=_prior, action="append", metavar="NAME=VALUE,ERROR", help="a constraint")
 
@@ -165,7 +172,12 @@ def _add_uncertainty(add: Add) -> None:
     )
     add("--bootstrap", type=_whole(0), default=0, metavar="N", help="refit N resamples")
     add("--seed", type=_whole(0), default=0, metavar="S", help="of the resamples (0)")
-    add("--method", choices=("pairs", "residual", "wild", "parametric"), help="default: pairs")
+    add(
+        "--method",
+        choices=("pairs", "block", "residual", "wild", "parametric"),
+        help="default: pairs",
+    )
+    add("--block-length", type=_whole(1), metavar="N", help="rows in a run (from the residuals)")
     add("--strata", metavar="COL", help="resample within each label")
     add("--clusters", metavar="COL", help="resample whole labels")
 
@@ -194,7 +206,7 @@ def _add_computing(add: Add) -> None:
 
 def _conflict(args: Namespace) -> str | None:
     for needed, options in (
-        ("bootstrap", ("method", "strata", "clusters", "corner")),
+        ("bootstrap", ("method", "block_length", "strata", "clusters", "corner")),
         ("by", ("shared",)),
         ("plot", ("xlabel", "ylabel")),
         ("distributed", ("coordinator", "processes", "process_id")),
@@ -202,6 +214,10 @@ def _conflict(args: Namespace) -> str | None:
         for option in options:
             if getattr(args, option) is not None and not getattr(args, needed):
                 return f"--{option.replace('_', '-')} needs --{needed}"
+    if args.ycov and (args.where or getattr(args, "log_z", args.log_y) is not None):
+        return (
+            "--ycov is for every row as it stands in the file, so it takes no --where or logarithm"
+        )
     if args.interval in BOOTSTRAP_INTERVALS and not args.bootstrap:
         return f"--interval {args.interval} needs --bootstrap"
     if args.by and (args.plot or args.residuals or args.corner):

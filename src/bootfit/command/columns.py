@@ -10,15 +10,18 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bootfit.command.arguments import ERROR_FORMS
+from bootfit.core.data import Relative
 from bootfit.errors import InputError
 from bootfit.files import Table, holds_image, read_image, read_table
-from bootfit.inputs.columns import Column, read_column
+from bootfit.inputs.columns import Column, column_names, read_column
 from bootfit.inputs.logs import log10, symmetric_error
 from bootfit.inputs.sentinels import find_sentinel
 from bootfit.inputs.units import error_in_unit
 
 LABELS, FLAGS = ("by", "strata", "clusters"), ("upper", "lower")
 NUMBERS = ("weights", "counts", "rho")
+#: The ends of a truncation, and the words for one that is open.
+ENDS, OPEN_ENDS = ("low", "high"), ("none", "inf")
 #: What ``--missing`` takes to say that every other number in the file is meant.
 NO_SENTINEL = "nothing"
 _YES = {"1", "true", "t", "yes", "y"}
@@ -48,7 +51,11 @@ class Columns(dict[str, Any]):
 
     def given(self, *roles: str) -> dict[str, Any]:
         """Keyword arguments for those of ``roles`` that are present."""
-        return {role: role for role in roles if role in self}
+        return {
+            role: self[role] if isinstance(self[role], Relative) else role
+            for role in roles
+            if role in self
+        }
 
 
 class Axis(NamedTuple):
@@ -63,15 +70,18 @@ def read(args: Namespace) -> Columns:
         return _from_image(args)
     axes = list(_axes(args))
     keys = {role: key for role in LABELS + FLAGS + NUMBERS if (key := getattr(args, role, None))}
+    ends = zip(ENDS, args.truncated or (), strict=False)
+    keys |= {role: key for role, key in ends if key.lower().lstrip("+-") not in OPEN_ENDS}
     # These options take a column or a constant.
     either = [(_flag(axis, form), key) for axis in axes for form, key in axis.errors.items()]
     either += [(f"--{role}", keys[role]) for role in NUMBERS if role in keys]
+    either += [("--truncated", keys[role]) for role in ENDS if role in keys]
     labels = [(f"--{role}", keys[role]) for role in LABELS + FLAGS if role in keys]
     table = _read_table(args, axes, either, [key for _, key in labels])
     _check_numbered(table, axes, either, labels)
     columns, limits = Columns(table), np.zeros(table.n_rows, bool)
     for role, key in keys.items():
-        if role in NUMBERS:
+        if role in NUMBERS + ENDS:
             column = _numbers(table, key)
             columns.add(role, column.name, _masked(column))
         elif role in FLAGS:
@@ -91,6 +101,11 @@ def read(args: Namespace) -> Columns:
                 _refuse_sentinel(measured, f"column {table.name(key)!r}", table.locate)
         _add_axis(columns, table, axis, axis.role in logged, gaps, own_limits)
     return columns
+
+
+def read_matrix(path: str) -> np.ma.MaskedArray:
+    table = read_table(path)
+    return np.ma.column_stack([table[name] for name in column_names(table)])
 
 
 def _flag(axis: Axis, form: str) -> str:
@@ -191,7 +206,9 @@ def _logged(args: Namespace, table: Table, axes: list[Axis]) -> set[str]:
 
 def _constant(key: str) -> float | None:
     """The number that ``key`` spells, unless it could be the number of a column."""
-    is_number = re.fullmatch(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?", key)
+    is_number = re.fullmatch(r"([+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?)( ?%)?", key)
+    if is_number and is_number[4]:
+        return float(is_number[1]) / 100
     return float(key) if is_number and not (key.isdecimal() and int(key)) else None
 
 
@@ -216,11 +233,22 @@ def _add_axis(
     # A limit has no two-sided range, whatever those cells hold.
     unused = gaps if "error" in axis.errors else gaps | limits
     errors: dict[str, Any] = {f: _numbers(table, key, unused) for f, key in axis.errors.items()}
+    shares = [
+        key for key in axis.errors.values() if key.endswith("%") and _constant(key) is not None
+    ]
+    if shares and "error" not in errors:
+        raise InputError(
+            f"a share such as {shares[0]} is symmetric, so give it as --{axis.role[0]}err"
+        )
+    if shares and log:
+        errors["error"] = replace(errors["error"], values=errors["error"].values * value.values)
     error_name = " and ".join(column.name for column in errors.values())
     try:
         with np.errstate(invalid="ignore"):
             if log:
                 values, error = log10(value, **errors)
+            elif shares:
+                error = Relative(_constant(shares[0]))
             elif "error" in errors:
                 error = _masked(error_in_unit(errors["error"], value))
             else:
@@ -255,13 +283,17 @@ def _flags(table: Table, key: str, side: str) -> np.ndarray:
 
 def _from_image(args: Namespace) -> Columns:
     for_tables = ["x", "y", "z", "log_x", "log_y", "log_z", "weights", "counts", *LABELS, *FLAGS]
-    for_tables += [f"z_{form}" for form in ERROR_FORMS if form != "error"]
+    for_tables += ["truncated", *(f"{axis}_{form}" for axis in "xyz" for form in ERROR_FORMS)]
+    for_tables.remove("z_error")
     if any(getattr(args, name, None) is not None for name in for_tables) or args.where:
         raise InputError(f"{args.file} is an image, which has no columns to choose, filter or log")
     pixels, columns = read_image(args.file, args.sheet), Columns()
     try:
         marks = np.array([float(mark) for mark in args.missing if mark != NO_SENTINEL])
-        errors = [float(error) for error in args.z_error or ()]
+        errors = [
+            Relative(float(error[:-1]) / 100) if error.endswith("%") else float(error)
+            for error in args.z_error or ()
+        ]
     except ValueError:
         raise InputError("for an image, --zerr and --missing must be numbers") from None
     columns.add("x", "x", np.arange(pixels.shape[1]))
@@ -272,5 +304,5 @@ def _from_image(args: Namespace) -> Columns:
     if NO_SENTINEL not in args.missing:
         _refuse_sentinel(columns["z"], "the image", columns.locate)
     if errors:
-        columns.add("zerr", f"constant {errors[-1]}", errors[-1])
+        columns.add("zerr", f"constant {args.z_error[-1]}", errors[-1])
     return columns

@@ -11,7 +11,7 @@ import bootfit
 from bootfit import reports
 from bootfit.command import outputs
 from bootfit.command.arguments import SCALINGS
-from bootfit.command.columns import Columns, read
+from bootfit.command.columns import Columns, read, read_matrix
 from bootfit.errors import InputError
 from bootfit.reports.escapes import printable
 
@@ -30,7 +30,8 @@ def run(args: Namespace, leads: bool) -> int:
         result = fit.bootstrap(
             args.bootstrap,
             args.seed,
-            method=args.method or "pairs",
+            method=args.method,
+            block_length=args.block_length,
             **columns.given("strata", "clusters"),
             checkpoint=_checkpoint(args, "bootstrap"),
             progress=None if leads else False,
@@ -51,9 +52,11 @@ def run(args: Namespace, leads: bool) -> int:
 def _fit(args: Namespace, columns: Columns) -> Any:
     options: dict[str, Any] = {
         "data": columns,
-        **columns.given(
-            "y", "yerr", "z", "zerr", "rho", "upper", "lower", "weights", "counts", "by"
-        ),
+        **columns.given("y", "z", "xerr", "yerr", "zerr", "rho"),
+        **columns.given("upper", "lower", "weights", "counts", "by"),
+        "truncated": tuple(map(columns.given("low", "high").get, ("low", "high"))),
+        "ycov": args.ycov and read_matrix(args.ycov),
+        "errors": args.errors,
         "scale_errors": SCALINGS[args.scale_errors],
         "shared": args.shared,
         "noise": args.noise,
@@ -75,11 +78,12 @@ def _fit(args: Namespace, columns: Columns) -> Any:
         "pivot": pivot[0] if len(pivot) == 1 else pivot,
     }
     if args.command == "line":
-        return bootfit.fit_line("x", **columns.given("xerr"), **options)
+        return bootfit.fit_line("x", **options)
     roles = {columns.name(f"x{k}"): f"x{k}" for k in range(1, len(args.x) + 1)}
     if len(roles) < len(args.x):
         raise InputError("--x names a column twice")
-    errors = {name: f"{role}err" for name, role in roles.items() if f"{role}err" in columns}
+    given = columns.given(*(f"{role}err" for role in roles.values()))
+    errors = {name: given[f"{role}err"] for name, role in roles.items() if f"{role}err" in given}
     return bootfit.fit_plane(roles, xerr=errors or None, **options)
 
 

@@ -21,7 +21,7 @@ class Data:
     x, xerr
         Shape (N,). For several variables: a dict or tuple of (N,) arrays, or shape (N, D).
     y, yerr
-        Shape (N,). A surface takes ``x=(x, y)`` and ``y=z``.
+        Shape (N,). A surface takes ``x=(x, y)`` and ``y=z``. Any error may be a ``Relative``.
     rho
         Correlation of each row's x and y errors, for a line.
     cov
@@ -34,6 +34,12 @@ class Data:
         Any pytree with rows on its first axis, for ``models.Likelihood``.
     counts
         How many times each row was observed.
+    ycov
+        Shape (N, N): the covariance between the rows' y, in place of yerr.
+    truncated
+        ``(low, high)``: rows with y outside never entered the sample. None is an open end.
+    xshare, yshare
+        The parts of xerr and yerr that are shares of the values; a ``Relative`` sets them.
     grid
         For a function of the whole array: all of x, where the rows hold only a part of it.
     """
@@ -50,6 +56,27 @@ class Data:
     rows: Any = None
     counts: Any = None
     grid: Any = None
+    ycov: Any = None
+    truncated: Any = None
+    xshare: Any = None
+    yshare: Any = None
+
+
+class Relative(NamedTuple):
+    """An error of √(floor² + (share × true value)²)."""
+
+    share: Any
+    floor: Any = 0.0
+
+
+class Modes(NamedTuple):
+    """Combinations of correlated rows that are independent, with a determinant of 1."""
+
+    #: Shape (N, N), with a mode in each row.
+    basis: Any
+    variances: Any
+    #: 1 for a mode of the rows in use, and otherwise 0.
+    weights: Any
 
 
 class Grid(NamedTuple):
@@ -88,12 +115,37 @@ def float_type(data: Data) -> Any:
     return jnp.result_type(jnp.float32, *floats) if floats else jnp.result_type(float)
 
 
+def with_shares(data: Data) -> Data:
+    """Each ``Relative`` error as the error at the observed value, and its share."""
+
+    def split(error: Any, values: Any) -> tuple[Any, ...]:
+        if isinstance(error, Relative):
+            errors = jax.tree.map(
+                lambda v: jnp.hypot(error.floor, error.share * jnp.asarray(v)), values
+            )
+            return errors, jax.tree.map(lambda e: error.share + 0 * e, errors)
+        if isinstance(error, dict):
+            pairs = {key: split(entry, values[key]) for key, entry in error.items()}
+            return tuple({key: pair[k] for key, pair in pairs.items()} for k in (0, 1))
+        if isinstance(error, tuple):
+            return tuple(zip(*map(split, error, values), strict=True))
+        return error, None
+
+    entries = jax.tree.leaves((data.xerr, data.yerr), lambda entry: isinstance(entry, Relative))
+    if not any(isinstance(entry, Relative) for entry in entries):
+        return data
+    (xerr, xshare), (yerr, yshare) = split(data.xerr, data.x), split(data.yerr, data.y)
+    return replace(data, xerr=xerr, yerr=yerr, xshare=xshare, yshare=yshare)
+
+
 def as_rows(data: Data) -> Data:
     """Give every entry a row axis and one floating dtype, and fill in unit weights."""
-    data = jax.tree.map(jnp.asarray, data)
-    grid, data = cast(data.grid, float_type(data)), replace(data, grid=None)
+    data = jax.tree.map(jnp.asarray, with_shares(data))
+    if data.ycov is not None and data.yerr is None:
+        data = replace(data, yerr=jnp.sqrt(jnp.diag(data.ycov)))
+    whole, data = _set_aside(data)
     n = len(jax.tree.leaves((data.y, data.rows))[0])
-    dtype = float_type(data)
+    dtype = float_type(replace(data, **whole))
 
     def spread(leaf: Array) -> Array:
         if leaf.ndim and len(leaf) not in (1, n):
@@ -106,7 +158,12 @@ def as_rows(data: Data) -> Data:
     numbers = replace(data, upper=None, lower=None, rows=None)
     upper, lower = jax.tree.map(lambda mask: mask.astype(bool), (data.upper, data.lower))
     numbers = jax.tree.map(lambda leaf: leaf.astype(dtype), numbers)
-    return replace(numbers, upper=upper, lower=lower, rows=data.rows, grid=grid)
+    return replace(numbers, upper=upper, lower=lower, rows=data.rows, **cast(whole, dtype))
+
+
+def _set_aside(data: Data) -> tuple[dict[str, Any], Data]:
+    """The entries that do not go row by row, and the rest."""
+    return {"grid": data.grid, "ycov": data.ycov}, replace(data, grid=None, ycov=None)
 
 
 def make_finite(data: Data) -> tuple[Data, Array]:
@@ -115,7 +172,7 @@ def make_finite(data: Data) -> tuple[Data, Array]:
     The weights come back as each row's multiplier: its count times its relative weight, which
     averages 1. Also returns whether any row that had weight was unsound.
     """
-    grid, data = data.grid, replace(data, grid=None)
+    whole, data = _set_aside(data)
     counts = jnp.ones_like(data.weights) if data.counts is None else data.counts
     wanted = (data.weights != 0) & (counts != 0)
     data = _fill_errors_of_limits(data, jnp.where(wanted, counts, 0))
@@ -131,7 +188,7 @@ def make_finite(data: Data) -> tuple[Data, Array]:
     relative, counts = jnp.where(used, data.weights, 0), jnp.where(used, counts, 0)
     weights = counts * _ratio(relative, jax.lax.stop_gradient(relative.max()))
     weights *= _ratio(counts.sum(), weights.sum())
-    return replace(cleaned, weights=weights, counts=counts, grid=grid), jnp.any(wanted & ~sound)
+    return replace(cleaned, weights=weights, counts=counts, **whole), jnp.any(wanted & ~sound)
 
 
 def unequally_weighted(data: Data) -> Array:
@@ -144,8 +201,12 @@ def _ratio(above: Array, below: Array) -> Array:
 
 
 def _checks(data: Data) -> list[Array]:
-    checks = [jnp.isfinite(leaf) for leaf in jax.tree.leaves(data)]
-    sizes = (data.xerr, data.yerr, data.weights, data.counts)
+    checks = [jnp.isfinite(leaf) for leaf in jax.tree.leaves(replace(data, truncated=None))]
+    low, high = data.truncated or (None, None)
+    checks += [
+        a <= b for a, b in ((low, data.y), (data.y, high)) if a is not None and b is not None
+    ]
+    sizes = (data.xerr, data.yerr, data.xshare, data.yshare, data.weights, data.counts)
     checks += [leaf >= 0 for leaf in jax.tree.leaves(sizes)]
     checks += [abs(leaf) <= 1 for leaf in jax.tree.leaves(data.rho)]
     if data.upper is not None and data.lower is not None:

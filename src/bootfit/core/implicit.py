@@ -37,10 +37,12 @@ def _as_root(objective: Objective, sample: Sample, optimum: Array) -> Array:
     bound = jnp.where(optimum <= objective.lower, objective.lower, objective.upper)
 
     def stationarity(theta: Array) -> Array:
-        gradient = jax.grad(total_deviance, 1)(objective, theta, sample)
+        settled, rows = objective.with_errors_at(theta, sample)
+        gradient = jax.grad(total_deviance, 1)(settled.about(theta), theta, rows)
         return jnp.where(held, theta - jnp.where(held, bound, 0), gradient)
 
-    return lax.custom_root(stationarity, optimum, _at_root, _solve_linear)
+    # Traced and differentiated once, for all the places that call it.
+    return lax.custom_root(jax.jit(stationarity), optimum, _at_root, _solve_linear)
 
 
 def _at_root(function: Callable[[Array], Array], root: Array) -> Array:

@@ -17,7 +17,7 @@ from bootfit.core.data import Sample, choose
 from bootfit.core.linalg import add_to_diagonal, diagonal, is_definite, solve_free
 from bootfit.core.objective import Expansion, Objective
 from bootfit.core.status import Status, first_failure
-from bootfit.core.sums import expand, total_deviance
+from bootfit.core.sums import expand, total_deviance, value_from
 
 MOST_PASSES, MOST_REJECTIONS = 500, 12
 #: The longest step in a shared scatter's coordinate.
@@ -52,6 +52,8 @@ class Joint(NamedTuple):
     #: Each group's gradient and curvature in the shared values, with its own parameters refitted.
     gradient: Any
     curvature: Any
+    #: Half the variance of that gradient, which for a likelihood is the curvature.
+    variance: Any
     #: Each group's measurements, and those less its own free parameters.
     n: Any
     dof: Any
@@ -95,6 +97,10 @@ def solve_joint(
         change, size = (at.value - now.at.value).sum(), abs(at.value).sum()
         # Where rounding hides the change in deviance, the decrement must decide.
         level = (abs(change) <= 1e-13 * size) & (decrement < now.decrement)
+        if form.has_reference:  # as in ``Newton.update``
+            values = groups.map(value_from, groups.theta(now.z), groups.theta(z))
+            change = groups.total(values) - now.at.value.sum()
+            level = (decrement < now.decrement / 2) & (change < 4 * now.decrement + 1e-13 * size)
         accept = jnp.isfinite(decrement) & ((change < 0) | level)
         damping = jnp.where(accept, now.damping / 10, jnp.maximum(now.damping, 1e-4) * 8)
         kept = choose(accept, (z, at, decrement), now[:3])
@@ -123,10 +129,10 @@ def solve_joint(
         (~converged, Status.NOT_CONVERGED),
         (~definite, Status.SINGULAR),
     )
-    offsets = groups.map(lambda objective, sample: objective.offset(sample) + 0 * sample.weights[0])
+    variance = groups.variance(end.z, at) if form.has_reference else curvature
     restriction = groups.total(groups.map(groups.restriction, theta)) if form.has_scatter else 0.0
     params = groups.map(lambda objective, at: objective.params(at), theta, rows=False)
-    deviance = groups.total(at.value + offsets)
+    deviance = groups.total(groups.map(_user_deviance, theta, at.value))
     values = end.z[0, np.array(places)]
     return Joint(
         values,
@@ -137,9 +143,14 @@ def solve_joint(
         restriction,
         gradient,
         curvature,
+        variance,
         groups.n,
         groups.dof,
     )
+
+
+def _user_deviance(objective: Objective, sample: Sample, theta: Array, value: Array) -> Array:
+    return objective.user_deviance(theta, sample, value)
 
 
 class _Groups:
@@ -148,6 +159,7 @@ class _Groups:
     def __init__(self, parts: Parts, places: tuple[int, ...], shared: Shared) -> None:
         self._parts, self._places, self._shared = parts, np.array(places), shared
         first = parts[0][0]
+        self._form = first.form
         self._is_shared = np.isin(np.arange(first.lower.shape[1]), places)
         self._scatter = first.n_mean if first.form.has_scatter and first.n_mean in places else None
         self.status, self.n, self.dof = self.map(self._screen)
@@ -228,7 +240,25 @@ class _Groups:
         free = ~newton.held(z[0, self._places], gradient, shared.lower, shared.upper)
         common = -solve_free(curvature.sum(0), gradient[:, None], free)[0][:, 0]
         step = (-solution[..., 0] - solution[..., 1:] @ common).at[:, self._places].set(common)
-        return step, -jnp.sum(at.gradient * step)
+        return step, newton.decrement_of(-jnp.sum(at.gradient * step, 0), self._form)
+
+    def variance(self, z: Array, at: Expansion) -> Array:
+        """Half the variance of each group's equations for the shared values."""
+
+        def in_z(objective: Objective, sample: Sample, z: Array) -> Array:
+            theta, slopes = (
+                self._embed(objective, z),
+                jax.jacfwd(partial(self._embed, objective))(z),
+            )
+            jacobian = expand(objective, theta, sample, gauss_newton=False).curvature
+            own = uncertainty.equation_variance(objective, theta, sample, jacobian)
+            return slopes.T @ own @ slopes
+
+        transposed = at._replace(curvature=jnp.swapaxes(at.curvature, 1, 2))
+        responses = self.eliminate(z, transposed, 0.0)[0][..., 1:]
+        mixing = np.eye(z.shape[1], dtype=z.dtype)[:, self._places] - responses
+        variance = jnp.swapaxes(mixing, 1, 2) @ self.map(in_z, z) @ mixing
+        return jnp.where(self.used[:, None, None], variance, 0)
 
     def advance(self, z: Array, step: Array) -> Array:
         reach = self.map(lambda objective, at: objective.reach(at), z, rows=False)

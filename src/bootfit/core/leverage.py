@@ -40,8 +40,7 @@ def hat(objective: Objective, theta: Array, sample: Sample, counts: Array) -> Ha
     free = estimated(objective, theta)[: objective.n_mean or None]
     if objective.n_mean:
         design = jax.vmap(lambda row: design_row(objective, theta, row))(sample.rows)
-        noise, variances = jax.vmap(lambda row: with_mean(objective).noise(theta, row))(sample.rows)
-        residuals = noise / jnp.sqrt(variances)
+        residuals = standard_residuals(objective, theta, sample)
         variance = weights @ residuals**2 / objective.dof(weights.sum())
     else:
         design, residuals = _likelihood_design(objective, theta, sample), jnp.ones_like(weights)
@@ -57,15 +56,20 @@ def hat(objective: Objective, theta: Array, sample: Sample, counts: Array) -> Ha
     return Hat(basis, whitening, leverage, residuals, variance)
 
 
+def standard_residuals(objective: Objective, theta: Array, sample: Sample) -> Array:
+    noise, variances = jax.vmap(lambda row: with_mean(objective).noise(theta, row))(sample.rows)
+    return noise / jnp.sqrt(variances)
+
+
 def influence(objective: Objective, theta: Array, sample: Sample) -> Array:
     """The derivative of θ with respect to each row's weight, of shape (N, P)."""
-    gradients = jax.vmap(jax.grad(objective.deviance), (None, 0))(theta, sample.rows)
-    return -gradients @ _inverse_curvature(objective, theta, sample)
+    gradients = jax.vmap(jax.grad(objective.about(theta).deviance), (None, 0))(theta, sample.rows)
+    return -gradients @ _inverse_curvature(objective, theta, sample).T
 
 
 def from_priors(objective: Objective, theta: Array, sample: Sample) -> Array:
     """The covariance that θ has from the noise in the priors' centres."""
-    pulls = 2 * prior_slopes(objective, theta) @ _inverse_curvature(objective, theta, sample)
+    pulls = 2 * prior_slopes(objective, theta) @ _inverse_curvature(objective, theta, sample).T
     return pulls.T @ pulls
 
 

@@ -10,7 +10,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from bootfit.core.linalg import add_to_diagonal, diagonal, is_definite, solve_free
-from bootfit.core.objective import Expansion, Objective
+from bootfit.core.objective import Expansion, Form, Objective
 
 #: The distances from the optimum, in standard errors, at which a solve has converged.
 REPLICATE_TOLERANCE = 1e-3
@@ -36,7 +36,16 @@ def direction(
     curvature = at.curvature if damping is None else add_to_diagonal(at.curvature, damping)
     free = ~held(theta, at.gradient, objective.lower, objective.upper)
     solution, pivots = solve_free(curvature, at.gradient[:, None], free)
-    return Direction(-solution[:, 0], jnp.sum(at.gradient * solution[:, 0], 0), is_definite(pivots))
+    terms = at.gradient * solution[:, 0]
+    return Direction(-solution[:, 0], decrement_of(terms, objective.form), is_definite(pivots))
+
+
+def decrement_of(terms: Array, form: Form) -> Array:
+    """gᵀH⁻¹g from its term for each coordinate."""
+    if not form.has_reference:
+        return jnp.sum(terms, 0)
+    # The Jacobian is nearly block-triangular, so the blocks' terms could cancel far from the root.
+    return abs(jnp.sum(terms[: form.n_mean], 0)) + abs(jnp.sum(terms[form.n_mean :], 0))
 
 
 def advance(objective: Objective, theta: Array, step: Array) -> Array:

@@ -46,6 +46,9 @@ class Form(NamedTuple):
     dense: bool = False
     #: Whether second derivatives cost so much that replicates do without them.
     costly_hessian: bool = False
+    #: Whether the deviance is built about a reference point, which the answer must coincide with.
+    #: Its gradient is then an estimating equation, whose Jacobian is not symmetric.
+    has_reference: bool = False
     #: The size below which a coordinate is no longer resolved more finely.
     least_magnitude: float = 0.0
 
@@ -88,6 +91,33 @@ class Objective(ABC):
         """How far the parameters lie from each prior's centre, in its width."""
         assert self.prior_design is not None and centres is not None
         return self.prior_design @ self.params(theta) - centres
+
+    # Reference points
+
+    def about(self, theta: Coordinates) -> Self:
+        """With its reference at ``theta``, unless one is held. Derivatives reach ``theta``."""
+        return self
+
+    def referred_to(self, reference: Array) -> Self:
+        """With its reference held, which makes it an ordinary objective; NaN holds none."""
+        return self
+
+    def excess_curvature(self, theta: Array, sample: Sample) -> Array:
+        """What half the variance of an estimating equation has over its Jacobian."""
+        raise NotImplementedError("this objective has no reference point")
+
+    @property
+    def moves_errors(self) -> bool:
+        """Whether the rows' errors may depend on the answer."""
+        return False
+
+    def with_error_laws(self, theta: Array, sample: Sample) -> Self:
+        """With the part of ``with_errors_at`` done that is the same for any θ nearby."""
+        return self
+
+    def with_errors_at(self, theta: Array | None, sample: Sample) -> tuple[Self, Sample]:
+        """With the errors that belong to the fit ``theta``, for good; None or NaN keeps them."""
+        return self, sample
 
     # Parameters
 
@@ -176,6 +206,10 @@ class Objective(ABC):
         """
         return Status.OK, False
 
+    def is_identified(self, theta: Array, sample: Sample) -> ArrayLike:
+        """Whether a root of an estimating equation says anything of the slopes."""
+        return True
+
     def why_stalled(self, theta: Array) -> ArrayLike:
         """The status of a descent that ended at ``theta`` without converging."""
         return Status.NOT_CONVERGED
@@ -190,6 +224,10 @@ class Objective(ABC):
     def offset(self, sample: Sample) -> ArrayLike:
         """What the deviance in the user's units has over the solver's."""
         return 0.0
+
+    def user_deviance(self, theta: Array, sample: Sample, value: Array) -> Array:
+        """The deviance to report, where the solver's is ``value``."""
+        return value + self.offset(sample)
 
     @property
     def one_sided(self) -> ArrayLike:
@@ -228,6 +266,9 @@ class Model(Protocol):
 
     def bind(self, data: Data) -> "Model":
         """The model with whatever depends on the layout of ``data`` settled, ready for ``jit``."""
+
+    def as_likelihood(self) -> "Model":
+        """The model, with a likelihood in place of any estimating equation."""
 
     def with_grid(self, data: Data) -> Data:
         """The data, with all of x as its ``grid`` if the model is a function of the whole array."""

@@ -40,6 +40,8 @@ class Optimum(NamedTuple):
     restriction: Array
     #: For such a model too, the largest leverage of any row.
     leverage: Array
+    #: For an estimating equation, the share of the rows that bear on the scatter, by Kish's rule.
+    evenness: Array
 
 
 def prepare(model: Model, data: Data) -> tuple[Objective, Sample]:
@@ -86,7 +88,9 @@ def describe(objective: Objective, sample: Sample, found: Minimum) -> Optimum:
 
     exact = objective.form.estimates_noise & (at.value <= rounding_floor(objective, theta, at))
     dispersion = objective.dispersion(at.value, n)
-    theta_cov, definite = uncertainty.coordinate_covariance(objective, theta, at, dispersion)
+    theta_cov, definite = uncertainty.coordinate_covariance(
+        objective, theta, sample, at, dispersion
+    )
     cov = uncertainty.parameter_covariance(objective, theta, at, theta_cov)
     bounded = uncertainty.on_bound(objective, theta)
     flags = (
@@ -107,15 +111,18 @@ def describe(objective: Objective, sample: Sample, found: Minimum) -> Optimum:
         params=objective.params(theta),
         cov=jnp.where(inexact, cov, 0),
         cross_cov=jax.jacfwd(objective.params)(theta) @ theta_cov,
-        deviance=at.value + objective.offset(sample),
+        deviance=objective.user_deviance(theta, sample, at.value),
         dispersion=dispersion,
         dof=objective.dof(n),
         status=first_failure(
-            (found.status != Status.OK, found.status), (~definite, Status.SINGULAR)
+            (found.status != Status.OK, found.status),
+            (~definite, Status.SINGULAR),
+            (jnp.logical_not(objective.is_identified(theta, sample)), Status.SLOPE_NOT_IDENTIFIED),
         ),
         flags=jnp.asarray(flags),
         rival_gap=found.rival_gap,
         may_have_rivals=jnp.asarray(objective.may_have_rivals(theta, sample)),
         restriction=restriction,
         leverage=leverage,
+        evenness=uncertainty.evenness(objective, theta, sample),
     )

@@ -13,7 +13,9 @@ from jax.scipy.special import ndtr, ndtri
 from bootfit.core.data import Sample
 from bootfit.core.objective import STATIC, Objective, with_mean
 
-METHODS = ("pairs", "residual", "wild", "parametric")
+#: The methods that draw whole rows, and all of them.
+OF_ROWS = ("pairs", "block")
+METHODS = (*OF_ROWS, "residual", "wild", "parametric")
 ROTATIONS = ((13, 15, 26, 6), (17, 29, 16, 24))
 #: A Poisson count with a smaller mean is drawn exactly, from a sum of ``POISSON_TERMS``.
 SMALL_COUNT, POISSON_TERMS = 16, 48
@@ -38,6 +40,8 @@ class Design:
     residuals: Any = None
     #: How many rows each one stands for, where those are drawn without being written out.
     counts: Any = None
+    #: For "block": how many rows in a row are drawn together, going on from the last to the first.
+    block_length: Any = None
     #: The factor by which the fit's errors were scaled, which its priors share.
     prior_scale: Any = 1.0
     method: str = field(default="pairs", metadata=STATIC)
@@ -73,7 +77,7 @@ def draw(
     """One replicate. ``key`` is two uint32 words, and ``picks`` are the user's own, if any."""
     if picks is not None:
         change = _reweighted(_by_row(_tally(picks, len(sample.weights)), design), design, sample)
-    elif design.method == "pairs":
+    elif design.method in OF_ROWS:
         change = _pairs(key, replicate, design, sample)
     else:
         change = _new_noise(key, replicate, design, objective, theta, sample)
@@ -81,7 +85,7 @@ def draw(
         return change
     # A prior is a measurement, which is made again: about the fit, if the rows are.
     centres = sample.centres
-    if design.method != "pairs":
+    if design.method not in OF_ROWS:
         centres = objective.prior_design @ objective.params(theta)
     noise = design.prior_scale * _normal(~key, replicate, centres)
     return change._replace(centres=centres + noise * (objective.prior_design != 0).any(1))
@@ -117,6 +121,10 @@ def _new_noise(
 def _pairs(key: Array, replicate: Array, design: Design, sample: Sample) -> Change:
     size, dtype = len(sample.weights), sample.weights.dtype
     picks, gain = _pick(key, replicate, design, size), 1
+    if design.block_length is not None:
+        along = jnp.arange(size, dtype=jnp.int32) % design.block_length
+        runs = (picks[jnp.arange(size) - along] + along) % jnp.maximum(design.n_units, 1)
+        picks = jnp.where(picks < size, runs, size)
     if design.stratum_size is not None:
         spare = (jnp.arange(size) == design.stratum_start) & (design.stratum_size > 1)
         picks = jnp.where(spare, size, picks)

@@ -13,7 +13,7 @@ from bootfit.core.newton import FIT_TOLERANCE
 from bootfit.core.objective import Expansion, Objective
 from bootfit.core.solvers import Loop, Newton, NewtonState, StockSolver, run_stock
 from bootfit.core.status import Status, first_failure
-from bootfit.core.sums import expand
+from bootfit.core.sums import expand, value_from
 
 #: A goal that only rounding can stop short of.
 POLISHED = 1e-13
@@ -89,8 +89,11 @@ def search(
     screened, n, starts, first, needed = lanes.each(prelude, 0, 0)(
         objective, sample, warm, effort.thorough
     )
+    compare = partial(lanes.each(value_from, -1, -1), objective, sample)
     guide, newton = lanes.last(objective, sample), Newton(effort.goal)
     most_passes = PASSES_PER_CURVE_START if objective.form.gauss_newton_search else PASSES_PER_START
+    # An equation's root is no minimum, so a failure that lies lower says nothing against it.
+    margin = 1e30 if objective.form.has_reference else 1e-6
 
     def descent_from(attempt: Array) -> tuple[Array, NewtonState]:
         start = lax.select_n(
@@ -99,7 +102,9 @@ def search(
         return start, newton.init_state(start, guide)
 
     def step(now: _Progress) -> _Progress:
-        theta, descent = newton.update(now.theta, now.descent, guide, evaluate, n, now.attempt - 1)
+        theta, descent = newton.update(
+            now.theta, now.descent, guide, evaluate, n, now.attempt - 1, compare
+        )
         dispersion = guide.dispersion(descent.at.value, n)
         hopeless = _cannot_win(descent, now.best, dispersion)
         ended = descent.done | hopeless | (descent.iter_num >= most_passes)
@@ -110,7 +115,7 @@ def search(
         ended &= now.searching
 
         found = _describe(guide, theta, descent, hopeless)
-        wins = _wins(found, now.best, dispersion) & ~hopeless
+        wins = _wins(found, now.best, margin * dispersion) & ~hopeless
         gap = _rival_gap(found, now.best, dispersion, wins & (now.best_attempt == 0))
         best = choose(ended & wins, found, now.best)
         best = best._replace(rival_gap=jnp.where(ended, gap, now.best.rival_gap))
@@ -167,10 +172,10 @@ def _cannot_win(descent: NewtonState, best: Minimum, dispersion: Array) -> Array
     return _regular(best) & settling & (lowest > best.at.value - 1e-5 * dispersion)
 
 
-def _wins(found: Minimum, best: Minimum, dispersion: Array) -> Array:
+def _wins(found: Minimum, best: Minimum, margin: Array) -> Array:
     """Lower wins, except that a failure must be clearly lower and a spike is the last resort."""
     handicap = jnp.int32(found.status != Status.OK) - jnp.int32(best.status != Status.OK)
-    lower = found.at.value + 1e-6 * dispersion * handicap < best.at.value
+    lower = found.at.value + margin * handicap < best.at.value
     nothing_yet = best.status == Status.NOT_FINITE
     usable = found.status != Status.NOT_FINITE
     return usable & (nothing_yet | jnp.where(found.spike == best.spike, lower, best.spike))

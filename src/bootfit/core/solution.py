@@ -13,6 +13,7 @@ import numpy as np
 from jax import Array, lax
 
 from bootfit.core import leverage, uncertainty
+from bootfit.core.blocks import memory
 from bootfit.core.data import Data, Sample, as_rows, make_finite, unequally_weighted
 from bootfit.core.implicit import cut_unless, following
 from bootfit.core.lanes import Lanes
@@ -20,14 +21,16 @@ from bootfit.core.objective import STATIC, Model, Objective
 from bootfit.core.optimum import describe, prepare
 from bootfit.core.refine import solve_replicates
 from bootfit.core.resample import Design, draw
-from bootfit.core.search import POLISHED, Effort, Minimum, search
+from bootfit.core.search import Minimum
+from bootfit.core.settling import settled_minimum
 from bootfit.core.solvers import StockSolver
 from bootfit.core.status import Status, first_failure
-from bootfit.core.sums import expand_densely, total_deviance
+from bootfit.core.sums import expand_densely, total_deviance, value_from
 from bootfit.errors import InputError
 
 #: Rows × replicates solved together.
 CHUNK_POINTS = 2**16
+YCOV_ALONE = "ycov holds all the errors in y; to add independent ones, add np.diag(yerr**2) to it"
 
 
 _first_process = cache(os.getpid)
@@ -87,7 +90,7 @@ def solve(model: Model, data: Data, *, solver: StockSolver | None = None) -> Sol
     are 0, so it does not disturb the rest of a batch.
     """
     with arithmetic():
-        return _solve(model.bind(data), data, solver)
+        return _solve(_bound(model, data), data, solver)
 
 
 def covariance(model: Model, data: Data, solution: Solution) -> Array:
@@ -96,61 +99,81 @@ def covariance(model: Model, data: Data, solution: Solution) -> Array:
     It takes the errors as given. With unequal ``weights`` it is the HC3 sandwich.
     """
     with arithmetic():
-        return _covariance(model.bind(data), data, solution)
+        return _covariance(_bound(model, data), data, solution)
 
 
 def bootstrap(
-    key: Array, model: Model, data: Data, solution: Solution, n: int = 1000, method: str = "pairs"
+    key: Array,
+    model: Model,
+    data: Data,
+    solution: Solution,
+    n: int = 1000,
+    method: str | None = None,
 ) -> Solution:
     """Solve ``n`` resamples of ``data``, starting from its ``solution``.
 
     Returns a ``Solution`` with a leading axis of length ``n``. Replicate i depends only on
-    ``key`` and i. ``method`` is ``"pairs"``, ``"residual"``, ``"wild"`` or ``"parametric"``.
+    ``key`` and i. ``method`` is as for ``Fit.bootstrap``.
     """
+    method = method or ("pairs" if data.ycov is None else "residual")
     upper, lower = (None if _marks_nothing(mask) else mask for mask in (data.upper, data.lower))
     model.check_resampling(method, replace(data, upper=upper, lower=lower))
     if method != "pairs" and data.counts is not None:
         raise InputError(f'the {method} bootstrap needs counts written out as rows; or use "pairs"')
     with arithmetic():
-        return _bootstrap(key, model.bind(data), data, solution, n, method)
+        return _bootstrap(key, _bound(model, data), data, solution, n, method)
 
 
 def deviance(model: Model, data: Data, params: dict[str, Array]) -> Array:
     """−2 log L, less constants, at any ``params``: for samplers and other optimisers.
 
-    A marginal likelihood with x errors also takes the distribution of the true x, as
-    ``x_mean`` and ``x_width`` (or the matrix ``x_cov``).
+    The default line or plane gives its marginal likelihood. With x errors, that also takes the
+    distribution of the true x, as ``x_mean`` and ``x_width`` (or the matrix ``x_cov``).
     """
     with arithmetic():
-        objective, sample = prepare(model.bind(data), data)
-        value = total_deviance(objective, objective.all_coordinates(params), sample)
+        objective, sample = prepare(_bound(model.as_likelihood(), data), data)
+        theta = objective.all_coordinates(params)
+        objective, sample = objective.with_errors_at(theta, sample)
+        value = value_from(objective, sample, theta, theta)
         return jnp.where(objective.status == Status.OK, value + objective.offset(sample), jnp.nan)
+
+
+def _bound(model: Model, data: Data) -> Model:
+    if data.ycov is not None and data.yerr is not None:
+        raise InputError(YCOV_ALONE)
+    return model.bind(data)
 
 
 @partial(jax.jit, static_argnums=2)
 def _solve(model: Model, data: Data, solver: StockSolver | None) -> Solution:
     objective, sample = prepare(model, data)
-    cold = jnp.full_like(objective.lower, jnp.nan)
-    found = search(*lax.stop_gradient((objective, sample)), cold, Effort(goal=POLISHED), solver)
-    return _differentiable(objective, sample, found)
+    found, moved = settled_minimum(*lax.stop_gradient((objective, sample)), solver)
+    return _differentiable(objective, sample, found, moved)
+
+
+def _at_solution(model: Model, data: Data, solution: Solution) -> tuple[Objective, Sample, Array]:
+    objective, sample, theta = cut_unless(solution.ok, (*prepare(model, data), solution.theta))
+    return *objective.with_errors_at(theta, sample), theta
 
 
 @jax.jit
 def _covariance(model: Model, data: Data, solution: Solution) -> Array:
-    objective, sample, theta = cut_unless(solution.ok, (*prepare(model, data), solution.theta))
+    objective, sample, theta = _at_solution(model, data, solution)
     at = expand_densely(objective, theta, sample, gauss_newton=objective.form.least_squares)
     n, in_mean = sample.weights.sum(), jnp.arange(len(theta)) < objective.n_mean
     inner, _ = uncertainty.coordinate_covariance(
-        objective, theta, at, objective.dispersion(at.value, n)
+        objective, theta, sample, at, objective.dispersion(at.value, n)
     )
-    errors = [jnp.any(error > 0) for error in jax.tree.leaves((data.xerr, data.yerr, data.cov))]
+    errors = [
+        jnp.any(error > 0) for error in jax.tree.leaves((data.xerr, data.yerr, data.cov, data.ycov))
+    ]
     if objective.form.has_scatter:
         # A scatter with no errors beside it is least squares' noise, on N − P degrees of freedom.
         alone = objective.free[objective.n_mean] & ~jnp.any(jnp.array(errors, bool))
         shrinkage = 1 + jnp.sum(objective.free & in_mean) / objective.dof(n)
         factors = jnp.sqrt(jnp.where(in_mean & alone, shrinkage, 1))
         inner *= jnp.outer(factors, factors)
-    if data.weights is not None:
+    if data.weights is not None and data.ycov is None:
         clean = cut_unless(solution.ok, make_finite(as_rows(data))[0])
         robust = leverage.sandwich(objective, theta, sample, clean.counts)
         inner = jnp.where(unequally_weighted(clean), robust, inner)
@@ -162,7 +185,7 @@ def _covariance(model: Model, data: Data, solution: Solution) -> Array:
 def _bootstrap(
     key: Array, model: Model, data: Data, solution: Solution, n: int, method: str
 ) -> Solution:
-    objective, sample, theta = cut_unless(solution.ok, (*prepare(model, data), solution.theta))
+    objective, sample, theta = _at_solution(model, data, solution)
     clean = cut_unless(solution.ok, make_finite(as_rows(data))[0])
     # Weights may or may not be inverse variances, so they leave open what noise to draw.
     unknown_noise = unequally_weighted(clean) & (method in ("residual", "parametric"))
@@ -181,6 +204,9 @@ def _bootstrap(
             total_deviance(objective, theta, sample), sample.weights.sum()
         )
         design = replace(design, residuals=jnp.sqrt(dispersion))
+    elif method == "block":
+        length = memory(*lax.stop_gradient((objective, theta, sample, clean.counts))).block_length
+        design = replace(design, block_length=length)
     elif method != "pairs":
         hat = leverage.hat(objective, theta, sample, clean.counts)
         design = replace(design, residuals=leverage.restored_residuals(hat, sample.weights, method))
@@ -200,13 +226,17 @@ def _bootstrap(
     return jax.tree.map(lambda leaf: leaf.reshape(-1, *leaf.shape[2:])[:n], solved)
 
 
-def _differentiable(objective: Objective, sample: Sample, minimum: Minimum) -> Solution:
-    found = describe(*lax.stop_gradient((objective, sample)), minimum)
+def _differentiable(
+    objective: Objective, sample: Sample, minimum: Minimum, moved: Sample | None = None
+) -> Solution:
+    found = describe(*lax.stop_gradient((objective, moved or sample)), minimum)
     ok = found.status == Status.OK
     objective, sample = cut_unless(ok, (objective, sample))
+    objective = objective.with_error_laws(found.theta, sample)
     theta = following(objective, sample, found.theta)
     params = jnp.where(ok, objective.params(theta), jnp.nan)
-    value = total_deviance(objective, theta, sample) + objective.offset(sample)
+    objective, sample = objective.with_errors_at(theta, sample)
+    value = objective.user_deviance(theta, sample, value_from(objective, sample, theta, theta))
     return Solution(
         params=objective.parameters.named(params),
         deviance=jnp.where(ok, value, jnp.nan),

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 from jax.typing import ArrayLike
 
 from bootfit.core import newton
@@ -30,6 +30,8 @@ with warnings.catch_warnings():
 StockSolver = str | Callable[..., Any]
 
 MOST_REJECTIONS = 12
+#: How often a stock solver starts again with the reference at its last answer.
+STOCK_ROUNDS = 12
 
 
 class NewtonState(NamedTuple):
@@ -110,15 +112,21 @@ class Newton:
         objective: Objective,
         evaluate: Callable[[Array], Expansion],
         n: Array,
-        attempt: ArrayLike = 0,
+        attempt: ArrayLike,
+        value_from: Callable[[Array, Array], Array],
     ) -> tuple[Array, NewtonState]:
         tried = evaluate(state.trial)
         onward = newton.direction(objective, state.trial, tried)
         finite = jnp.isfinite(tried.value + jnp.sum(diagonal(tried.curvature) + tried.gradient, 0))
+        quality = (state.at.value - tried.value) / state.predicted_gain
+        if objective.form.has_reference:
+            # Values compare only about one reference, and a step towards the root may raise them.
+            fall = state.at.value - value_from(params, state.trial)
+            nearer = (onward.decrement < state.decrement / 2) & (fall > -4 * state.decrement)
+            nearer &= state.definite & onward.definite
+            quality = jnp.where(nearer, 1, fall / state.predicted_gain)
         quality = jnp.where(
-            state.close,
-            (onward.decrement < state.decrement) & onward.definite,
-            (state.at.value - tried.value) / state.predicted_gain,
+            state.close, (onward.decrement < state.decrement) & onward.definite, quality
         )
         accept = finite & (quality > 1e-4)
         theta, at, decrement, definite = choose(
@@ -172,6 +180,16 @@ class Newton:
 
 def run_stock(solver: StockSolver, objective: Objective, sample: Sample, start: Array) -> Array:
     """Where one of jaxopt's own solvers ends. The search judges that point like any other."""
+    if not objective.form.has_reference:
+        return _minimise(solver, objective, sample, start)
+
+    def again(_: Array, at: Array) -> Array:
+        return _minimise(solver, objective.about(at), sample, at)
+
+    return lax.fori_loop(0, STOCK_ROUNDS, again, start)
+
+
+def _minimise(solver: StockSolver, objective: Objective, sample: Sample, start: Array) -> Array:
     make = getattr(jaxopt, solver, None) if isinstance(solver, str) else solver
     kind = make.func if isinstance(make, partial) else make
     if make is None or not (

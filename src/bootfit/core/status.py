@@ -21,6 +21,7 @@ class Status(IntEnum):
     SLOPE_NOT_IDENTIFIED = 8
     #: Set aside to be finished later; never part of a result.
     UNFINISHED = 9
+    MEAN_CROSSES_ZERO = 10
 
     @property
     def message(self) -> str:
@@ -89,6 +90,10 @@ _CAUSES = {
         "the fit is rank-deficient: x (or y) does not vary enough, or the points lie along a "
         "curve, so some terms cannot be told apart; lower the degree or add points elsewhere"
     ),
+    Status.MEAN_CROSSES_ZERO: (
+        "the fitted mean crosses 0, where a relative error would vanish; give the error a floor, "
+        "as in relative(0.05, floor=0.1)"
+    ),
     Status.SLOPE_NOT_IDENTIFIED: (
         "the slope is not identified: the x errors explain all the spread of x, or the best line "
         "is vertical; check xerr, widen the range of x, or fix the slope"
@@ -117,7 +122,7 @@ _REMARKS = {
     ),
     Flag.AT_BOUND: "A parameter is on its bound. Quote its interval, not its standard error.",
     Flag.ERRORS_FOLLOW_X: (
-        "The size of the x errors follows x, which can bias the slope by a few percent or more. "
-        "If the errors are proportional to x, fit in log x."
+        "The size of the x errors follows x, which biases this likelihood's slope. "
+        "The default allows for that."
     ),
 }

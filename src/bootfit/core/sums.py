@@ -69,6 +69,11 @@ def total_deviance(objective: Objective, theta: Array, sample: Sample) -> Array:
     return total + jnp.sum(objective.prior_scores(theta, sample.centres) ** 2)
 
 
+def value_from(objective: Objective, sample: Sample, reference: Array, theta: Array) -> Array:
+    """The objective at ``theta``, built about ``reference``."""
+    return total_deviance(objective.about(reference), theta, sample)
+
+
 def with_priors(
     rows: Expansion, objective: Objective, theta: Array, sample: Sample, lanes: Lanes
 ) -> Expansion:
@@ -108,11 +113,11 @@ def expand(
         wanted = (gauss_newton, value, known_curvature is None)
         return total(lambda row: _row_terms(objective, scalars, row, *wanted), sample)
 
-    deviance, gradient, upper = lanes.each(sums, -1)(objective, sample, tuple(theta))
+    deviance, gradient, entries = lanes.each(sums, -1)(objective, sample, tuple(theta))
     curvature = known_curvature
     if curvature is None:
-        entries = jnp.stack([upper[place] for place in _places(size).flat])
-        curvature = entries.reshape(size, *theta.shape)
+        places = range(size**2) if len(entries) == size**2 else _places(size).flat
+        curvature = jnp.stack([entries[place] for place in places]).reshape(size, *theta.shape)
     deviance = jnp.zeros_like(gradient[0]) if deviance is None else deviance
     at = with_priors(
         Expansion(deviance, jnp.stack(gradient), curvature), objective, theta, sample, lanes
@@ -128,7 +133,7 @@ def _row_terms(
     value: bool,
     bends: bool,
 ) -> tuple[Any, ...]:
-    """One row's deviance, its gradient and the upper triangle of its curvature, as scalars."""
+    """One row's deviance, gradient and curvature (if symmetric, its upper triangle), as scalars."""
     upper, axes = [], range(len(theta))
     if gauss_newton:
         slopes = [_along(lambda at: objective.scores(at, row), theta, i) for i in axes]
@@ -137,9 +142,12 @@ def _row_terms(
             scores = objective.scores(theta, row)
             return _dot(scores, scores), [2 * _dot(scores, slope) for slope in slopes], upper
     # Tracing the gradient once, not once for each of its derivatives, shortens compilation.
-    gradient = jax.jit(jax.grad(lambda at: objective.deviance(at, row)), inline=True)
+    gradient = jax.jit(lambda at: jax.grad(objective.about(at).deviance)(at, row), inline=True)
     if bends and not gauss_newton:
-        upper = [entry for i in axes for entry in _along(gradient, theta, i)[i:]]
+        columns = [_along(gradient, theta, i) for i in axes]
+        upper = [entry for i in axes for entry in columns[i][i:]]
+        if objective.form.has_reference:
+            upper = [column[i] for i in axes for column in columns]
     return objective.deviance(theta, row) if value else None, gradient(theta), upper
 
 
@@ -149,13 +157,18 @@ def expand_densely(
     """``expand`` by matrix products: for many coordinates, and for differentiating further."""
 
     def add(so_far: Expansion, tile: Sample) -> Expansion:
-        value, gradient = jax.value_and_grad(total_deviance, 1)(objective, theta, tile)
+        def first_order(at: Array) -> tuple[Array, Array]:
+            return jax.value_and_grad(total_deviance, 1)(objective.about(at), at, tile)
+
+        value, gradient = first_order(theta)
         if gauss_newton:
-            scores = jax.jacrev(lambda at, row: jnp.stack(objective.scores(at, row)))
+            # Rows that share their work can share its derivatives only in forward mode.
+            jacobian = jax.jacfwd if objective.form.costly_hessian else jax.jacrev
+            scores = jacobian(lambda at, row: jnp.stack(objective.about(theta).scores(at, row)))
             slopes = jax.vmap(scores, (None, 0))(theta, tile.rows)
             curvature = 2 * jnp.einsum("nki,nkj->ij", tile.weights[:, None, None] * slopes, slopes)
         else:
-            curvature = jax.hessian(total_deviance, 1)(objective, theta, tile)
+            curvature = jax.jacfwd(lambda at: first_order(at)[1])(theta)
         return jax.tree.map(jnp.add, so_far, Expansion(value, gradient, curvature))
 
     # A function of the whole array would be evaluated again for every tile.

@@ -4,6 +4,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from bootfit.core.data import Sample
@@ -22,11 +23,29 @@ def estimated(objective: Objective, theta: Array) -> Array:
 
 
 def coordinate_covariance(
-    objective: Objective, theta: Array, at: Expansion, dispersion: Array
+    objective: Objective, theta: Array, sample: Sample, at: Expansion, dispersion: Array
 ) -> tuple[Array, Array]:
-    """2 H⁻¹ in the solver's coordinates, and whether H can be inverted."""
-    inverse, definite = invert_free(at.curvature, estimated(objective, theta))
+    """2 H⁻¹ in the solver's coordinates, and whether H can be inverted.
+
+    For an estimating equation with the Jacobian J and the variance B, it is J⁻¹ B J⁻ᵀ.
+    """
+    free = estimated(objective, theta)
+    inverse, definite = invert_free(at.curvature, free)
+    if objective.form.has_reference:
+        inverse = inverse @ equation_variance(objective, theta, sample, at.curvature) @ inverse.T
+        definite &= jnp.all(jnp.diag(inverse) >= 0)
     return dispersion * (inverse + inverse.T), definite
+
+
+def equation_variance(objective: Objective, theta: Array, sample: Sample, jacobian: Array) -> Array:
+    """Half the variance of an estimating equation. For a likelihood it would be the Jacobian."""
+    # The scatter's equation is a true score, so its row of J is its covariance with the rest.
+    in_mean = np.arange(len(theta)) < objective.n_mean
+    across = jnp.where(~in_mean[:, None] & in_mean, jacobian, 0)
+    within = jnp.where(in_mean[:, None] == in_mean, jacobian + jacobian.T, 0) / 2
+    within += objective.excess_curvature(theta, sample)
+    whole = within + across + across.T
+    return jnp.where(invert_free(whole, estimated(objective, theta))[1], whole, within)
 
 
 def parameter_covariance(objective: Objective, theta: Array, at: Expansion, inner: Array) -> Array:
@@ -42,11 +61,19 @@ def parameter_covariance(objective: Objective, theta: Array, at: Expansion, inne
 
 def design_row(objective: Objective, theta: Array, row: Any) -> Array:
     """The derivatives of a row's residual in the mean's coordinates, over its spread."""
-    n = objective.n_mean
+    n, objective = objective.n_mean, objective.about(theta)
     slopes = jax.jacfwd(lambda mean: with_mean(objective).residual((*mean, *theta[n:]), row)[0])(
         theta[:n]
     )
     return slopes / jnp.sqrt(with_mean(objective).residual(theta, row)[1])
+
+
+def evenness(objective: Objective, theta: Array, sample: Sample) -> Array:
+    if not objective.form.has_reference:
+        return jnp.ones((), theta.dtype)
+    precisions = 1 / jax.vmap(lambda row: with_mean(objective).noise(theta, row)[1])(sample.rows)
+    n, first, second = (sample.weights @ precisions**k for k in range(3))
+    return first**2 / (n * second)
 
 
 def prior_slopes(objective: Objective, theta: Array) -> Array:

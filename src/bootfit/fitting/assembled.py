@@ -36,6 +36,7 @@ def fit(model: Model, data: Data, /, **options: Unpack[Options]) -> Fit:
         raise InputError("a regression needs Data(x, y), and a likelihood Data(rows=...)")
     read = Reader(options, Options)
     whole = {"cov": read("cov", data.cov, inner=2), "xerr": None, "yerr": None}
+    whole |= {"ycov": data.ycov, "truncated": data.truncated}
     columns = Data(**{r: read.tree(r, e) for r, e in vars(data).items() if r not in whole} | whole)
     if model.mean is not None:
         xerr, yerr = read.x_errors(data.xerr, columns.x), read.error("yerr", data.yerr, columns.y)

@@ -14,21 +14,25 @@ from bootfit.batch.devices import Devices, Placement
 from bootfit.batch.job import Job
 from bootfit.batch.run import Run
 from bootfit.batch.searches import solve_all
-from bootfit.core.data import Data
+from bootfit.batch.settling import with_settled_errors
+from bootfit.core.data import Data, Relative
+from bootfit.core.solution import YCOV_ALONE
 from bootfit.core.solvers import StockSolver
 from bootfit.errors import InputError
 from bootfit.fitting import settings
 from bootfit.inference.corrections import corrected
 from bootfit.inputs.columns import Column, column_names, in_unit, map_in_order, read_column
+from bootfit.inputs.covariance import read_ycov
 from bootfit.inputs.dataset import Dataset
 from bootfit.inputs.labels import encode_labels
+from bootfit.inputs.relative import read_relative, split_shares
 from bootfit.inputs.rules import require_resolution
 from bootfit.inputs.shapes import batch_shape, flatten_points
 from bootfit.inputs.snapshot import snapshot
 from bootfit.inputs.units import error_in_unit
 from bootfit.models.base import Model
+from bootfit.models.combinations import NO_UNCERTAINTY
 from bootfit.models.noise import Noise
-from bootfit.models.regression import NO_UNCERTAINTY
 from bootfit.results.loading import result_of
 
 
@@ -72,6 +76,12 @@ class RegressionOptions(Options, total=False):
     noise: str | Noise
     #: By name, the ``(centre, width)`` of Gaussian constraints.
     priors: Mapping[str, tuple[Any, Any]] | None
+    #: ``(low, high)``: rows with y outside never entered the sample. None is an open end.
+    truncated: tuple[Any, Any] | None
+    #: The (N, N) covariance between the rows' y, in place of their errors.
+    ycov: Any
+    #: ``"given"`` never moves errors from the observed value to the fitted one.
+    errors: str | None
 
 
 class Reader:
@@ -88,6 +98,8 @@ class Reader:
 
     def error(self, argument: str, value: Any, of: Column) -> Any:
         """An error, in the unit of the value that it belongs to."""
+        if isinstance(value, Relative):
+            return read_relative(argument, value, of, self._options.get("data"))
         return None if value is None else error_in_unit(self(argument, value), of)
 
     def tree(self, argument: str, value: Any) -> Any:
@@ -105,12 +117,12 @@ class Reader:
         if xerr is None or isinstance(x, Column):
             return self.error("xerr", xerr, x)
         keys = list(x) if isinstance(x, dict) else list(range(len(x)))
-        if isinstance(xerr, Mapping) and set(xerr) <= set(keys):
+        if isinstance(xerr, int | float | Relative):
+            entries: list[Any] = [xerr] * len(keys)
+        elif isinstance(xerr, Mapping) and set(xerr) <= set(keys):
             entries = [xerr.get(key) for key in keys]
         elif isinstance(xerr, tuple | list) and len(xerr) == len(keys):
             entries = list(xerr)
-        elif isinstance(xerr, int | float):
-            entries = [xerr] * len(keys)
         else:
             raise InputError(f"x has the variables {keys}; give xerr as a dict or tuple to match")
         errors = [self.error(f"xerr[{k!r}]", e, x[k]) for k, e in zip(keys, entries, strict=True)]
@@ -118,9 +130,8 @@ class Reader:
 
     def choices(self) -> dict[str, Any]:
         """The options that belong to the model."""
-        chosen = {
-            name: self._options[name] for name in ("robust", "noise") if name in self._options
-        }
+        names = ("robust", "noise", "errors")
+        chosen = {name: self._options[name] for name in names if name in self._options}
         return chosen | {
             "priors": settings.pairs("priors", self._options.get("priors"), "(1.5, 0.03)")
         }
@@ -133,7 +144,22 @@ class Reader:
                 idle = column.shape in ((), columns.y.shape) and not column.values.any()
                 column = None if idle else column
             columns = replace(columns, **{role: column})
-        return columns
+        for axis in "xy":
+            errors, shares = split_shares(getattr(columns, f"{axis}err"))
+            shares = shares if jax.tree.leaves(shares) else None
+            columns = replace(columns, **{f"{axis}err": errors, f"{axis}share": shares})
+        ycov = self._options.get("ycov", columns.ycov)
+        window = self._window(self._options.get("truncated", columns.truncated), columns.y)
+        return replace(columns, ycov=ycov, truncated=window)
+
+    def _window(self, ends: Any, y: Column) -> Any:
+        if ends is None:
+            return None
+        if not isinstance(ends, tuple | list) or len(ends) != 2:
+            raise InputError("truncated must be a pair (low, high), with None for an open end")
+        columns = (self(f"truncated[{k}]", end) for k, end in enumerate(ends))
+        window = tuple(c and in_unit(c, y.unit, y.title) for c in columns)
+        return window if any(window) else None
 
 
 def in_unit_of(column: Column, argument: str, value: Any) -> np.ndarray:
@@ -155,6 +181,7 @@ def make_job(
 ) -> Job:
     dataset = _dataset(columns, options, points)
     function = getattr(model.function, "function", None)
+    columns = dataset.layout
     model = model.with_function(None).settle(columns, dataset.shape)
     model = settings.for_each_member(model, dataset.shape)
 
@@ -177,6 +204,7 @@ def make_job(
             "scale_errors=True and a fitted scatter would both explain the same excess; leave "
             'out one of them, as with fixed={"scatter": 0}'
         )
+    model = model.suited_to(dataset.batches)
     model, shared = settings.sharing(model, options.get("shared"), dataset)
     placement = Placement.choose(options.get("devices"))
     chosen = {"solver": options.get("solver"), "scale_errors": scale_errors, "shared": shared}
@@ -188,7 +216,7 @@ def run_job(job: Job, options: Options) -> Any:
     # A single fit is not worth sharing, and one process may want one that the others do not.
     placement = job.placement if job.dataset.shape else replace(job.placement, across_hosts=False)
     fits = solve_all(job, Run(placement, options.get("checkpoint"), options.get("progress")))
-    return result_of(corrected(job, fits)).raise_for_status()
+    return result_of(corrected(*with_settled_errors(job, fits))).raise_for_status()
 
 
 def _dataset(columns: Data, options: Options, points: tuple[int, ...] | None) -> Dataset:
@@ -200,6 +228,12 @@ def _dataset(columns: Data, options: Options, points: tuple[int, ...] | None) ->
     points = points or reference.shape[-1:]
     if not points or not prod(points):
         raise InputError(f"{reference.title} holds too few points; it has shape {reference.shape}")
+    ycov = None
+    if columns.ycov is not None:
+        if columns.yerr is not None:
+            raise InputError(YCOV_ALONE)
+        ycov, yerr = read_ycov(columns.ycov, columns.y, points)
+        columns = replace(columns, yerr=yerr, ycov=None)
     axes = batch_shape(columns, points, title)
     for column in jax.tree.leaves(columns.x):
         require_resolution(column)
@@ -219,9 +253,13 @@ def _dataset(columns: Data, options: Options, points: tuple[int, ...] | None) ->
         groups, codes = encode_labels("by", by, table, prod(points))
     flatten = partial(map_in_order, partial(flatten_points, points=points))
     flat = Data(**{role: flatten(entry) for role, entry in vars(columns).items()})
-    dataset = Dataset(flat, axes, points, policy == "omit", groups, codes, table=snapshot(table))
+    dataset = Dataset(
+        flat, axes, points, policy == "omit", groups, codes, ycov=ycov, table=snapshot(table)
+    )
     if not len(dataset):
         raise InputError("there is nothing to fit: the batch is empty, or no row has a label")
+    if ycov is not None and (columns.counts is not None or np.any(dataset.design_effect > 1)):
+        raise InputError("ycov gives every row its weight, so it takes no weights or counts")
     return dataset
 
 

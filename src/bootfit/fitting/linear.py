@@ -7,7 +7,7 @@ from typing import Any, Unpack
 import numpy as np
 
 from bootfit import models
-from bootfit.core.data import Data
+from bootfit.core.data import Data, Relative
 from bootfit.errors import InputError
 from bootfit.fitting.common import Reader, RegressionOptions, in_unit_of, solve
 from bootfit.inputs.columns import column_names
@@ -23,22 +23,24 @@ def fit_line(
     *,
     rho: Any = None,
     cov: Any = None,
-    likelihood: str = "marginal",
+    likelihood: str | None = None,
     pivot: Any = 0.0,
     fixed: Mapping[str, Any] | None = None,
     scatter: bool | None = None,
     **options: Unpack[RegressionOptions],
 ) -> LinearFit:
-    """Fit y = intercept + slope × (x − pivot) ± scatter by maximum likelihood.
+    """Fit y = intercept + slope × (x − pivot) ± scatter, with errors on either axis.
 
     Parameters
     ----------
     x, y, xerr, yerr
         Values and their 1σ errors, with the points on the last axis. Leading axes are a batch.
+        An error may be ``bootfit.relative``.
     rho, cov
         Each point's correlation of x and y errors; or its (2, 2) error covariance.
     likelihood
-        ``"marginal"``, ``"vertical"``, ``"orthogonal"`` or ``"york"``.
+        In place of the default, which assumes nothing of how the errors arose: ``"conditional"``,
+        ``"mixture"``, ``"marginal"``, ``"vertical"``, ``"orthogonal"`` or ``"york"``.
     pivot
         The x at which the intercept is measured.
     fixed
@@ -66,7 +68,7 @@ def fit_plane(
     *,
     rho: Any = None,
     cov: Any = None,
-    likelihood: str = "marginal",
+    likelihood: str | None = None,
     pivot: Any = 0.0,
     fixed: Mapping[str, Any] | None = None,
     scatter: bool | None = None,
@@ -134,7 +136,7 @@ def _by_predictor(argument: str, given: Any, names: tuple[str, ...]) -> dict[str
         return {str(key): given[key] for key in keys}
     if (
         given is None
-        or isinstance(given, str)
+        or isinstance(given, str | Relative)
         or (not isinstance(given, list | tuple) and np.ndim(given) == 0)
     ):
         return {} if given is None else dict.fromkeys(names, given)

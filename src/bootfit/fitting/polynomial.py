@@ -18,6 +18,7 @@ def fit_polynomial(
     degree: int,
     yerr: Any = None,
     *,
+    xerr: Any = None,
     origin: Any = 0.0,
     scatter: bool = False,
     fixed: Mapping[str, Any] | None = None,
@@ -25,7 +26,7 @@ def fit_polynomial(
 ) -> PolynomialFit:
     """Fit y = Σ cᵢ (x − origin)ⁱ by least squares. The terms are named 1, x, x^2, ….
 
-    Without ``yerr`` the noise is estimated from the residuals.
+    Without errors the noise is estimated from the residuals; ``xerr`` is as for ``fit_curve``.
     ``scatter`` adds an intrinsic scatter, which is the one parameter that can be ``fixed``.
     The points are on the last axis, and ``options`` are those of every fit function.
     """
@@ -34,7 +35,8 @@ def fit_polynomial(
     model = models.Polynomial(
         degree, in_unit_of(x, "origin", origin), scatter=scatter, fixed=fixed, **read.choices()
     )
-    return solve(model, read.completed(Data(x, y, yerr=read.error("yerr", yerr, y))), options)
+    columns = Data(x, y, read.error("xerr", xerr, x), read.error("yerr", yerr, y))
+    return solve(model, read.completed(columns), options)
 
 
 def fit_surface(
@@ -44,6 +46,8 @@ def fit_surface(
     degree: int | tuple[int, int] = 2,
     zerr: Any = None,
     *,
+    xerr: Any = None,
+    yerr: Any = None,
     origin: tuple[Any, Any] = (0.0, 0.0),
     scatter: bool = False,
     fixed: Mapping[str, Any] | None = None,
@@ -58,6 +62,8 @@ def fit_surface(
     z, zerr
         Values, which may be masked, and their errors. Further leading axes are a batch.
         Without ``zerr`` the noise is estimated from the residuals.
+    xerr, yerr
+        Errors in the points' places.
     degree
         The largest i + j, or a pair: the largest i and the largest j.
     """
@@ -81,5 +87,6 @@ def fit_surface(
         fixed=fixed,
         **read.choices(),
     )
-    columns = Data((x, y), z, yerr=read.error("zerr", zerr, z))
+    places = read.error("xerr", xerr, x), read.error("yerr", yerr, y)
+    columns = Data((x, y), z, places if any(places) else None, read.error("zerr", zerr, z))
     return solve(model, read.completed(columns), options, points)

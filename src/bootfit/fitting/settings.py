@@ -61,6 +61,10 @@ def sharing(model: Model, shared: Any, dataset: Dataset) -> tuple[Model, tuple[s
         raise InputError("shared needs several data sets; give by=, or y with a leading axis")
     if np.any(dataset.design_effect > 1):
         raise InputError("a joint fit cannot take unequal weights; give the errors themselves")
+    if (codes := dataset.group_codes) is not None and dataset.ycov is not None:
+        between = (codes[:, None] != codes) & (codes[:, None] >= 0) & (codes >= 0)
+        if np.any(abs(dataset.ycov[between]) > 0):
+            raise InputError("a joint fit takes its groups as independent, but ycov links them")
     for name in names:
         if name in model.held:
             raise InputError(f"{name!r} is fixed, so it cannot be shared too")

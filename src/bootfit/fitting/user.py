@@ -11,7 +11,7 @@ import numpy as np
 from bootfit import models
 from bootfit.batch.devices import double_precision
 from bootfit.batch.job import Job
-from bootfit.core.data import Data
+from bootfit.core.data import Data, Relative
 from bootfit.errors import InputError
 from bootfit.fitting.common import Options, Reader, RegressionOptions, make_job, run_job
 from bootfit.fitting.settings import pairs
@@ -35,6 +35,7 @@ def fit_curve(
     scatter: bool = False,
     bounds: Mapping[str, tuple[Any, Any]] | None = None,
     fixed: Mapping[str, Any] | None = None,
+    likelihood: str | None = None,
     **options: Unpack[RegressionOptions],
 ) -> Fit:
     """Fit y = f(x, **params) by maximum likelihood, which by default is least squares.
@@ -49,19 +50,22 @@ def fit_curve(
         Start values by name, or in the order of ``f``'s arguments; 1 by default.
         An array makes an array parameter, unless it has a value for each fit of a batch.
     xerr, yerr
-        1σ errors; those in x count to first order, as (∂f/∂x × xerr)². Without either,
-        the noise is estimated from the residuals.
+        1σ errors, or ``bootfit.relative``. Without either, the noise is estimated from the
+        residuals. With ``xerr`` and no scatter, the fit is orthogonal distance regression.
     scatter
         Also fit an intrinsic scatter along y, as the parameter ``scatter``.
     bounds, fixed
         By name: ``(low, high)``, where None is no bound; and values to hold.
+    likelihood
+        ``"york"`` or, with a scatter, ``"vertical"`` takes ``xerr`` only to first order.
     """
     read = Reader(options)
     y = read("y", y)
     start = start if isinstance(start, Mapping) else _named_start(f, start)
     if scatter and "scatter" in inspect.signature(f).parameters:
         raise InputError("f has a parameter named scatter, so scatter=True cannot add one")
-    model = models.Curve(f, start, _bounds(start, bounds), fixed, bool(scatter), **read.choices())
+    choices = {"likelihood": likelihood, **read.choices()}
+    model = models.Curve(f, start, _bounds(start, bounds), fixed, bool(scatter), **choices)
 
     def job_for(x: Any, xerr: Any) -> Job:
         variables = read.tree("x", x)
@@ -77,7 +81,11 @@ def fit_curve(
     if not matrix:
         return run_job(job_for(x, xerr), options)
     job = _by_numbers(lambda: job_for(x, xerr), takes_vector, y.shape == np.shape(x))
-    return run_job(job or job_for(tuple(x), tuple(xerr) if np.ndim(xerr) else xerr), options)
+    each = not isinstance(xerr, Relative) and np.ndim(xerr) > 0
+    return run_job(
+        job or job_for(tuple(x), tuple(xerr) if each else xerr),
+        options,
+    )
 
 
 def fit_likelihood(

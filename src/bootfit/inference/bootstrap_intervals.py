@@ -22,6 +22,9 @@ FARTHEST_PERCENTILE = 1.15
 #: parameters; that spares compiling the programs for it.
 SLIGHT_LEVERAGE, MOST_FOR_LEVERAGE = 0.1, 2**24
 
+#: The largest share of the variance that a block bootstrap is taken to have lost.
+MOST_LOST = 0.5
+
 #: Gives each quantity's gradient in θ, when that is needed.
 Contrasts = Callable[[], np.ndarray]
 
@@ -115,6 +118,12 @@ class Rule:
         if scheme.method == "parametric":
             estimated = solved.fits["scaled"] | solved.fits_scatter | solved.form.estimates_noise
             dof = np.where(estimated[members, None], dof, np.inf)
+        if scheme.block_length is not None and scheme.reach is not None:
+            # Blocks are the units, and the correlation between them is lost.
+            length, reach = scheme.block_length[members, None], scheme.reach[members, None]
+            n, lost = solved.n[members, None], np.minimum(reach / length, MOST_LOST)
+            spare = np.maximum(n / length - solved.n_mean, n / length / 2)
+            return student_quantile(self.level, spare) * np.sqrt(n / length / spare / (1 - lost))
         if scheme.method != "pairs" and not (scheme.method == "parametric" and solved.fits_scatter):
             shrinkage = np.ones_like(shrinkage)
         if scheme.has_units and (
@@ -146,7 +155,7 @@ class Rule:
         bias = special.ndtri(np.clip(below / 2, 0.5, count - 0.5) / count)
         acceleration = 0.0
         # From the skewness of the units' influence, with no refits. Symmetric noise has none.
-        if self.scheme.method in ("pairs", "residual"):
+        if self.scheme.method in ("pairs", "block", "residual"):
             pulls, repeats = self._influence
             pulls = pulls @ np.swapaxes(contrasts(), 1, 2)
             spread = np.sqrt(np.sum(repeats * pulls**2, 1, keepdims=True))

@@ -136,6 +136,7 @@ def _refitted_with_scaled_errors(
             fits["inflation"] < LEAST_INFLATION, chi2 * scale**2, refits["chi2"]
         )
     refits["flags"] |= fits["flags"] & np.uint8(Flag.OVERDISPERSED | Flag.EXACT) * solved.ok
+    refits |= {name: fits[name] for name in ("moved_at", "moved_by") if name in fits}
     refits |= {"scaled": fits["scaled"], "error_scale": scale}
     return solved, refits
 

@@ -66,7 +66,11 @@ def sandwich_scheme(solved: Solved, method: str | None, clusters: Any) -> Scheme
         raise InputError(
             "a joint fit has no sandwich; its bootstrap does not trust the errors either"
         )
-    return Scheme.checked(solved.job, "pairs", 0, None, clusters, None)
+    if solved.job.dataset.ycov is None:
+        return Scheme.checked(solved.job, "pairs", 0, None, clusters, None)
+    if method == "sandwich":
+        raise InputError("the sandwich takes the rows as independent, so it cannot go with ycov")
+    return Scheme()
 
 
 def profile_intervals(solved: Solved, level: float, names: list[str]) -> dict[str, Interval]:

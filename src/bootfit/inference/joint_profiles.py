@@ -15,10 +15,19 @@ class SharedProfiles:
     """Every group asks for the same points, so each is solved once, from the nearest before it."""
 
     def __init__(self, job: Job, fits: Mapping[str, np.ndarray]) -> None:
-        self.problem, self._fits, self._lock = JointProblem(job), fits, threading.Lock()
+        self.problem, self._fits = JointProblem(job, fits["theta"]), fits
+        self._lock = threading.Lock()
         self._used = fits["status"] == Status.OK
         self._shared = self.problem.shared(fits["params"])
         self.best = self.problem.solve(fits["theta"], self._shared)
+        #: By parameter, the factor on the rise that makes up for a held reference.
+        self._widening = dict.fromkeys(self.problem.places, 1.0)
+        if job.model.form.has_reference:
+            held = 2 * np.diag(np.linalg.pinv(self.best.curvature.sum(0)))
+            for index, variance in zip(self.problem.places, held, strict=True):
+                error = fits["hessian_stderr"][self._used.argmax(), index]
+                if index < job.model.form.n_mean and error > 0:
+                    self._widening[index] = variance / error**2
         self._known: dict[int, dict[float, tuple[float, float, bool]]] = {}
         self._starts = {
             index: {
@@ -43,7 +52,7 @@ class SharedProfiles:
                 )
                 finite = not np.any(found.status[self._used] == Status.NOT_FINITE)
                 rise = found.deviance - self.best.deviance if finite else np.inf
-                known[value] = rise, found.restriction, confirmed
+                known[value] = rise * self._widening[index], found.restriction, confirmed
                 if confirmed:
                     starts[value] = found.theta, found.shared
             return known[value]

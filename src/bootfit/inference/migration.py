@@ -19,6 +19,8 @@ def content_from_1(content: dict[str, Any]) -> dict[str, Any]:
     if "degree" in options:  # a NumPy integer was written as an array
         degree = options["degree"]
         options["degree"] = tuple(map(int, degree)) if isinstance(degree, tuple) else int(degree)
+    if content["model"] == "Curve" and layout["xerr"] is not None:  # taken to first order
+        options["likelihood"] = "vertical" if options["scatter"] else "york"
     layout = layout | {"weights": None, "counts": layout["weights"]}
     return content | {"layout": layout, "options": options, "scale_errors": False}
 

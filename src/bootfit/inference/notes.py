@@ -5,9 +5,13 @@ from collections.abc import Iterator
 import jax
 import numpy as np
 
+from bootfit.batch import statistics
 from bootfit.core.status import Flag, Status
 from bootfit.inference.solved import Solved
 from bootfit.inputs.sentinels import find_sentinel
+from bootfit.models.rows import by_axis
+
+LEAST_CORRELATION, FEWEST_TO_CORRELATE = 0.15, 15
 
 
 def notes_on(solved: Solved) -> list[str]:
@@ -28,7 +32,52 @@ def notes_on(solved: Solved) -> list[str]:
     if dataset.census.left_out:
         reasons = (f"{count:,} {reason}" for reason, count in dataset.census.left_out.items())
         notes.append(f"Points left out: {', '.join(reasons)}.")
-    return [*notes, *_sentinels(solved)]
+    return [*notes, *_moved_errors(solved), *_correlation(solved), *_sentinels(solved)]
+
+
+def _moved_errors(solved: Solved) -> Iterator[str]:
+    for title, moved in found_laws(solved).items():
+        share = f"{moved.sum():,} of {len(moved):,} fits: " * bool(solved.job.dataset.shape)
+        yield (
+            f"{share}The errors of {title} follow its observed values, which would bias the fit, "
+            'so they were moved to the fitted values. errors="given" takes them as they are.'
+        )
+
+
+def found_laws(solved: Solved) -> dict[str, np.ndarray]:
+    """For each axis whose errors were moved unasked, the fits in which they were."""
+    if "moved_by" not in solved.fits:
+        return {}
+    columns, mean = solved.job.dataset.columns, solved.job.model.mean
+    assert mean is not None
+    values, shares = (
+        by_axis(columns, mean.keys, *pair)
+        for pair in ((columns.x, columns.y), (columns.xshare, columns.yshare))
+    )
+    return {
+        column.name or column.argument: moved > 0
+        for column, share, moved in zip(values, shares, solved.fits["moved_by"].T, strict=True)
+        if share is None and moved.any()
+    }
+
+
+def _correlation(solved: Solved) -> Iterator[str]:
+    dataset = solved.job.dataset
+    testable = solved.form.n_mean and solved.job.has_code and dataset.ycov is None
+    if dataset.shape or not (testable and solved.ok[0]) or solved.flagged(Flag.EXACT)[0]:
+        return
+    if (n := dataset.census.counts[0]) < FEWEST_TO_CORRELATE:
+        return
+    # Ranks keep outliers and limits from passing for a correlation.
+    residuals = solved.at_optima(statistics.standard_residuals)[0, :n]
+    ranks = np.argsort(np.argsort(residuals[~np.isnan(residuals)])) * 1.0
+    ranks -= ranks.mean()
+    correlation = ranks[1:] @ ranks[:-1] / max(ranks @ ranks, 1)
+    if correlation > max(LEAST_CORRELATION, 3 / len(ranks) ** 0.5):
+        yield (
+            f"Neighbouring rows' residuals are correlated ({correlation:.2f}), so the errors may "
+            'be too small. If the model is right, give ycov, or use bootstrap(method="block").'
+        )
 
 
 def _what_was_done(solved: Solved) -> str:

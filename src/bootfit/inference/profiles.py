@@ -63,7 +63,8 @@ class Profiler:
     ) -> Optimum:
         def lanes_of(items: np.ndarray) -> Searches:
             objective, sample = select(self._inputs, member[items])
-            return Searches(objective, sample, warm[items], pins[items], thorough[items])
+            reference = self._fits["theta"][member[items]]
+            return Searches(objective, sample, warm[items], pins[items], thorough[items], reference)
 
         # The last few ends to be found are the slowest, and would keep a whole chunk waiting.
         width = self._width if 16 * len(member) > self._width else 1
@@ -97,6 +98,14 @@ class Profiler:
             warm = fits["theta"][member] + shift[:, None] * self.direction(member, index)
         found = self._search(member, warm, pins, thorough)
         rise = (found.deviance - self.optima.deviance[member]) / fits["dispersion"][member]
+        if self._job.model.form.has_reference:
+            # The reference's own doubt is not in the profile, which is widened to make up for it.
+            held, whole = (
+                self.optima.cov[member, index, index],
+                fits["hessian_stderr"][member, index],
+            )
+            in_mean = (index < self._job.model.form.n_mean) & (held > 0) & (whole > 0)
+            rise *= np.divide(held, whole**2, out=np.ones_like(rise), where=in_mean)
         # Unequal weights add to the deviance's noise, but not to its information.
         rise = np.where(restricted, rise / self._design_effect[member] + found.restriction, rise)
         # A slope on the solver's own bound was still falling; other unidentified ones are minima.

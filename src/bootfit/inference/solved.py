@@ -138,6 +138,15 @@ class Solved:
         """N / (N − P): by this much a fitted variance falls short of the true one."""
         return self.n / np.where(self.fits["dof"] > 0, self.fits["dof"], np.nan)
 
+    @property
+    def noise_dof(self) -> np.ndarray:
+        """Those of an estimated noise. Beside uneven errors, few rows bear on a scatter."""
+        dof = self.fits["dof"]
+        if not (self.fits_scatter and "evenness" in self.fits):
+            return dof
+        # Whole numbers keep a batch's quantiles few.
+        return np.minimum(dof, np.ceil(dof * np.maximum(self.fits["evenness"], 0.5)))
+
     def at_optima(self, function: Callable[..., Any]) -> Any:
         """One of ``statistics``' functions of a fit, for every member."""
         if function not in self.remembered:
@@ -171,9 +180,12 @@ class Solved:
         """
         fits, reach = self.fits, np.full(len(self.ok), normal_quantile(level))
         estimated = fits["scaled"] | self.fits_scatter | self.form.estimates_noise
-        reach[estimated] = student_quantile(level, fits["dof"][estimated])
+        dof = self.noise_dof
+        reach[estimated] = student_quantile(level, dof[estimated])
         if self.fits_scatter:
-            reach *= np.sqrt(self.shrinkage / fits["inflation"])
+            reach *= np.sqrt(
+                (1 + (self.n - fits["dof"]) / np.where(dof > 0, dof, np.nan)) / fits["inflation"]
+            )
         if sandwich_dof is None:
             return reach[:, None]
         by_sandwich = student_quantile(level, sandwich_dof)
@@ -190,5 +202,5 @@ class Solved:
         squared = np.divide(self.reach_at(level), hessian, out=plain, where=hessian > 0) ** 2
         if not self.fits_scatter:
             return squared
-        n = self.n[:, None]
+        n = (self.n - self.fits["dof"] + self.noise_dof)[:, None]
         return n * np.log1p(squared / n)

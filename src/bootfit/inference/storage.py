@@ -36,7 +36,7 @@ def content_of(solved: Solved, for_file: bool = True) -> dict[str, Any]:
         columns.append(column)
         return len(columns) - 1
 
-    layout = ("axes", "points", "omit_nan", "groups", "group_codes")
+    layout = ("axes", "points", "omit_nan", "groups", "group_codes", "ycov")
     return {
         "model": job.model.kind.capitalize(),
         "options": job.model.options(),
@@ -66,12 +66,13 @@ def job_of(
     )
     model = make(None, **options) if "start" in options else make(**options)
     return Job(
-        model.settle(dataset.columns, (len(dataset),)),
+        model.settle(dataset.layout, (len(dataset),)),
         dataset,
         Placement.choose(),
         function if model.takes_function else None,
         scale_errors=content["scale_errors"],
         error_scale=fits.get("error_scale"),
+        moved_at=fits.get("moved_at"),
         shared=content.get("shared", ()),
         others=(fits["others_design"], fits["others_centres"]) if "others_design" in fits else None,
     ).traced()

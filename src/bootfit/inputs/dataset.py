@@ -48,6 +48,8 @@ class Dataset:
     needs_errors: bool = False
     #: Whether y must be a count.
     counted: bool = False
+    #: The covariance between the points, once or with the leading axes.
+    ycov: np.ndarray | None = field(default=None, repr=False)
     #: The ``data=`` table as it was, for later column names and for naming lines of a file.
     table: Any = field(default=None, repr=False)
     #: Which of the table's rows these points are; None for all.
@@ -63,6 +65,11 @@ class Dataset:
     @property
     def n_points(self) -> int:
         return prod(self.points)
+
+    @property
+    def layout(self) -> Data:
+        """All that was given, for a model to settle on."""
+        return replace(self.columns, ycov=self.ycov)
 
     @cached_property
     def census(self) -> Census:
@@ -128,6 +135,14 @@ class Dataset:
         for members in self._by_size():
             found[members] = summarise(self.take(members))
         return found
+
+    def batches(self) -> Iterator[Data]:
+        """``take``'s arrays for every member, some at a time."""
+        return map(self.take, self._by_size())
+
+    def ycov_of(self, member: int) -> np.ndarray:
+        assert self.ycov is not None
+        return self.ycov[np.unravel_index(member, self.axes)] if self.ycov.ndim > 2 else self.ycov
 
     def labels(self, argument: str, value: Any) -> np.ndarray:
         """An integer code for each point, or −1, from labels or a column's name."""
@@ -239,11 +254,15 @@ class Dataset:
         )
         points = self.points if self.groups is None else (int(rows.sum()),)
         table_rows = None if self.groups is None else rows
-        return Dataset(columns, (), points, self.omit_nan, table=self.table, table_rows=table_rows)
+        ycov = None if self.ycov is None else self.ycov_of(index)[rows][:, rows]
+        kept = {"ycov": ycov, "table": self.table, "table_rows": table_rows}
+        return Dataset(columns, (), points, self.omit_nan, **kept)
 
     def digest(self) -> str:
         """Equal for equal data, however it was typed or laid out in memory."""
         digest = hashlib.sha256(repr((self.shape, self.repeat)).encode())
+        if self.ycov is not None:
+            digest.update(self.ycov.tobytes())
         for members in self._by_size():
             data = self.take(members)
             used = data.weights > 0
@@ -294,7 +313,7 @@ class Dataset:
         """
         data = self._select(members, blank=0)
         columns: list[Column] = jax.tree.leaves(data)
-        unsound = [rules.over_point(np.any, c, ~np.isfinite(c.values)) for c in columns]
+        unsound = [rules.unsound(c, data) for c in columns]
         reasons = {
             "masked": [rules.over_point(np.any, c, c.mask) for c in columns if c.mask is not None],
             "unlabelled": [] if self.group_codes is None else [self.group_codes < 0],

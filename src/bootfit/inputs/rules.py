@@ -21,6 +21,13 @@ class Breach(NamedTuple):
     complaint: str
 
 
+def unsound(column: Column, data: Data) -> np.ndarray:
+    """The points that hold NaN or infinity, which only an open end of a truncation may be."""
+    is_end = any(column is end for end in data.truncated or ())
+    bad = np.isnan(column.values) if is_end else ~np.isfinite(column.values)
+    return over_point(np.any, column, bad)
+
+
 def breaches(data: Data, needs_errors: bool, counted: bool) -> Iterator[Breach]:
     """Test the columns of ``data`` against every rule but finiteness."""
     for column in jax.tree.leaves((data.xerr, data.yerr)):
@@ -32,6 +39,10 @@ def breaches(data: Data, needs_errors: bool, counted: bool) -> Iterator[Breach]:
             fractional = (data.y.values < 0) | (data.y.values % 1 != 0)
         complaint = "Poisson noise needs raw counts; put any background or exposure in the mean"
         yield Breach(data.y, fractional, complaint)
+    for end, beyond in zip(data.truncated or (), (np.less, np.greater), strict=False):
+        if end is not None:
+            complaint = f"it lies beyond {end.title}, so it could not have entered the sample"
+            yield Breach(data.y, beyond(data.y.values, end.values), complaint)
     for column in jax.tree.leaves(data.rho):
         yield Breach(column, abs(column.values) > 1, "a correlation lies between -1 and 1")
     for column in jax.tree.leaves((data.upper, data.lower)):
@@ -50,6 +61,8 @@ def breaches(data: Data, needs_errors: bool, counted: bool) -> Iterator[Breach]:
         complaint = (
             "without scatter, a point with no error has infinite weight; give its real error"
         )
+        if data.yshare is not None:
+            complaint = "a relative error vanishes at 0; give it a floor"
         yield Breach(errors[0], reduce(np.logical_and, zero), complaint)
 
 

@@ -54,7 +54,7 @@ def _remedy(column: Column, points: tuple[int, ...]) -> str:
     if column.shape[-len(points) - 1] == 2:
         return f"for asymmetric errors use bootfit.symmetric_error; otherwise {remedy}"
     if column.shape[-2:] == points * 2:
-        return f"a covariance matrix between rows is not supported; {remedy}"
+        return f"give a covariance between rows as ycov; otherwise {remedy}"
     return remedy
 
 

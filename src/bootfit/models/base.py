@@ -1,7 +1,7 @@
 """What every model can tell the layers above it."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Self
 
@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from bootfit.core.data import Data, Sample
 from bootfit.core.objective import Form, Objective
 from bootfit.core.parameters import Parameters
-from bootfit.core.resample import METHODS
+from bootfit.core.resample import METHODS, OF_ROWS
 from bootfit.core.status import Status, first_failure
 from bootfit.errors import InputError
 from bootfit.models.noise import Noise
@@ -51,6 +51,8 @@ class Model(Part, ABC):
     mean: "Mean | None"
     #: The name of the assumption about the true x.
     likelihood: str
+    #: Whether its errors may be moved to the fitted values.
+    may_move_errors: bool = False
 
     @abstractmethod
     def settle(self, data: Data, batch: tuple[int, ...] = ()) -> Self:
@@ -77,13 +79,25 @@ class Model(Part, ABC):
         """The fixed values, with any that the model implies."""
         return self.fixed or {}
 
+    def as_likelihood(self) -> Self:
+        return self
+
+    def suited_to(self, batches: Callable[[], Iterator[Data]]) -> Self:
+        """The settled model, without the parts of its default that these data have no need of."""
+        return self
+
+    @property
+    def is_revised(self) -> bool:
+        """Whether bootfit 0.1.0 fitted these data in another way."""
+        return False
+
     def with_grid(self, data: Data) -> Data:
         return data
 
     def check_resampling(self, method: str, data: Data) -> None:
         if method not in METHODS:
             raise InputError(f"method must be one of {', '.join(METHODS)}; got {method!r}")
-        if method != "pairs" and jax.tree.leaves((data.rows, data.upper, data.lower)):
+        if method not in OF_ROWS and jax.tree.leaves((data.rows, data.upper, data.lower)):
             raise InputError(
                 f"the {method} bootstrap needs a residual for every row, which limits and "
                 'fit_likelihood do not have; use method="pairs"'

@@ -39,7 +39,7 @@ class FunctionMean(UserCode, Mean):  # type: ignore[override, misc]
     kind = "curve"
     always_stored = ("fixed", "scatter")
 
-    def form(self, least_squares: bool) -> Form:
+    def form(self, least_squares: bool, x_errors: bool) -> Form:
         return Form(gauss_newton_search=True, dense=self.whole, costly_hessian=self.whole)
 
     def as_whole(self) -> Self:

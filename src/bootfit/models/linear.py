@@ -17,7 +17,7 @@ from bootfit.core.status import Flag, Status, first_failure, flag_if
 from bootfit.models import linear_checks, linear_starts
 from bootfit.models.mean import Mean, ScaledMean
 from bootfit.models.objective import RegressionObjective
-from bootfit.models.rows import Row, dot, variables
+from bootfit.models.rows import Row, dot, inner, variables
 from bootfit.models.variance import Variance
 
 #: A scaled slope beyond this is a vertical line.
@@ -70,7 +70,7 @@ class LinearMean(Mean):
         each = self.pivot if isinstance(self.pivot, tuple) else [self.pivot] * len(self.predictors)
         return dict(zip(self.predictors, each, strict=True))
 
-    def form(self, least_squares: bool) -> Form:
+    def form(self, least_squares: bool, x_errors: bool) -> Form:
         return Form(least_magnitude=1.0)
 
     def options(self) -> dict[str, Any]:
@@ -133,7 +133,7 @@ class ScaledLine(ScaledMean):
 
     def value(self, theta: Coordinates, x: tuple[Array, ...]) -> Array:
         slopes = self.slopes(theta, x)
-        return (theta[0] - dot(slopes, self._anchor)) + dot(slopes, x)
+        return (theta[0] - inner(slopes, self._anchor)) + inner(slopes, x)
 
     def slopes(self, theta: Coordinates, x: tuple[Array, ...]) -> Coordinates:
         return tuple(theta[1:])
@@ -177,7 +177,9 @@ class ScaledLine(ScaledMean):
         return linear_starts.starts(objective, sample, self.anchored, self.pivot)
 
     def starts_needed(self, objective: RegressionObjective, n: Array) -> ArrayLike:
-        return linear_starts.starts_needed(n, self.uneven) if objective.law.additive else 1
+        if not objective.law.additive or objective.population.mixture is not None:
+            return 1 + objective.law.robust
+        return linear_starts.starts_needed(n, self.uneven)
 
     def reach(self, theta: Array) -> Array:
         return 1 + 2 * abs(theta)
@@ -189,6 +191,7 @@ class ScaledLine(ScaledMean):
         self, objective: RegressionObjective, theta: Array, curvature: Array
     ) -> tuple[ArrayLike, ArrayLike]:
         free, scatter, widths = objective.free, objective.scatter, objective.population.widths
+        widths = widths if objective.population.mixture is None else ()
         lost = jnp.any(free[self._slopes] & (abs(theta[self._slopes]) >= STEEPEST), 0)
         spike = scatter is not None and scatter.is_spike(curvature[0, 0]) & free[objective.n_mean]
         for axis, width in enumerate(widths, objective.parameters.size):
@@ -200,16 +203,16 @@ class ScaledLine(ScaledMean):
         steep = jnp.any(free[self._slopes] & (abs(theta[self._slopes]) > RUNAWAY), 0)
         return jnp.where(steep, Status.SLOPE_NOT_IDENTIFIED, Status.NOT_CONVERGED)
 
-    def flags(self, covariance: Array, free: Array, sample: Sample) -> ArrayLike:
-        errors = linear_checks.x_errors(sample)
+    def flags(self, objective: RegressionObjective, covariance: Array, sample: Sample) -> ArrayLike:
+        errors, free = linear_checks.x_errors(sample), objective.free
         weak = free[self._slopes] & (errors.swamp_x | (jnp.diag(covariance)[self._slopes] > 1))
-        follow = flag_if(errors.follow_x.any(), Flag.ERRORS_FOLLOW_X)
+        follow = flag_if(errors.follow_x.any() & objective.assumes_x, Flag.ERRORS_FOLLOW_X)
         return flag_if(weak.any(), Flag.BARELY_CONSTRAINED) | follow
 
     def may_have_rivals(
         self, objective: RegressionObjective, theta: Array, sample: Sample
     ) -> ArrayLike:
-        if not objective.law.additive:
+        if not objective.law.additive or objective.population.mixture is not None:
             return False
         if objective.scatter is not None:
             theta = theta.at[objective.n_mean].set(0)

@@ -74,7 +74,7 @@ def starts(objective: RegressionObjective, sample: Sample, anchored: Array, pivo
     if scatter is not None:
         columns.append(scatter.coordinate(spread**2 * variance[:, None]))
     if objective.population.widths:
-        population = jax.vmap(objective.population.coordinates)
+        population = jax.vmap(objective.population.start)
         columns.append(population(means[:, :d], covs[:, :d, :d])[which])
     starts = jnp.concatenate(columns, axis=1)
     if objective.law.additive:

@@ -43,7 +43,7 @@ class Mean(Part, ABC):
         return self
 
     @abstractmethod
-    def form(self, least_squares: bool) -> Form:
+    def form(self, least_squares: bool, x_errors: bool) -> Form:
         """How it is best solved."""
 
     @abstractmethod
@@ -85,7 +85,8 @@ class ScaledMean(ABC):
         cov = {
             (i, j): entry / (self.scale[i] * self.scale[j]) for (i, j), entry in rows.cov.items()
         }
-        return Row(tuple(x), y, cov, rows.limit)
+        window = jax.tree.map(lambda end: (end - self.centre[-1]) / self.scale[-1], rows.window)
+        return rows._replace(x=tuple(x), y=y, cov=cov, window=window)
 
     def params(self, theta: Array) -> Array:
         return theta
@@ -142,5 +143,7 @@ class ScaledMean(ABC):
     def why_stalled(self, theta: Array, free: Array) -> ArrayLike:
         return Status.NOT_CONVERGED
 
-    def flags(self, covariance: Array, free: Array, sample: Sample) -> ArrayLike:
+    def flags(
+        self, objective: "RegressionObjective", covariance: Array, sample: Sample
+    ) -> ArrayLike:
         return 0

@@ -1,176 +1,145 @@
-"""The likelihood of a regression, in scaled coordinates.
-
-θ holds the mean's coordinates, then the scatter's if there is one, then the population's.
-"""
+"""A regression's objective: its sums over rows, its parameters, and how it is solved."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple, Self
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 from jax.typing import ArrayLike
 
-from bootfit.core.data import Sample
-from bootfit.core.objective import STATIC, Coordinates, Expansion, Objective
+from bootfit.core.data import Sample, choose
+from bootfit.core.linalg import invert_free
+from bootfit.core.objective import Coordinates, Expansion, Objective
 from bootfit.core.parameters import Parameters
 from bootfit.core.search import Effort, search
-from bootfit.core.status import Flag, Status, flag_if
+from bootfit.core.status import Flag, Status, first_failure, flag_if
+from bootfit.core.sums import fold_tiles, total_deviance
+from bootfit.models import error_laws
 from bootfit.models.linear_checks import exact_x_deviance
 from bootfit.models.mean import ScaledMean
-from bootfit.models.noise import Noise, Outcome
-from bootfit.models.population import NormalPopulation
-from bootfit.models.rows import Row, add, dot, projected_errors
-from bootfit.models.variance import REACH, Variance
+from bootfit.models.population import Population
+from bootfit.models.row_likelihood import RowLikelihood
+from bootfit.models.rows import Row, average
+from bootfit.models.variance import REACH
 
-
-class Misfit(NamedTuple):
-    """One row's share of χ², and the rest of −2 log p(y | x) in the user's units."""
-
-    squared: Array
-    rest: Array
+#: The share of the adjusted x's variance that the true x is given if the errors explain it all.
+NARROWEST = 0.01
 
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True, kw_only=True)
-class RegressionObjective(Objective):
-    mean: ScaledMean
-    law: Noise = field(metadata=STATIC)
-    #: The assumption about the true x: ``marginal``, ``vertical``, ``orthogonal`` or ``york``.
-    likelihood: str = field(metadata=STATIC)
-    scatter: Variance | None
-    population: NormalPopulation
+class RegressionObjective(RowLikelihood):
+    #: How the errors may follow the fitted values; None once they have been settled.
+    laws: error_laws.ErrorLaws | None
+    #: How fully each axis's errors were moved there, from 0 to 1.
+    moved_by: Array
 
-    # The likelihood
+    def plain(self, sample: Sample) -> Sample:
+        """The rows themselves, where the sample holds their modes."""
+        return sample if self.correlation is None else self.correlation.plain
 
-    def deviance(self, theta: Coordinates, row: Row) -> Array:
-        outcome, x_deviance = self._given_x(theta, row)
-        deviance = add(self._y_deviance(outcome, row, self.likelihood != "york"), x_deviance)
-        if self.likelihood == "orthogonal":
-            slopes = self._user_slopes(theta, row)
-            deviance -= jnp.log1p(dot(slopes, slopes))
-        return deviance
+    @property
+    def assumes_x(self) -> bool:
+        """Whether the fit rests on a distribution of the true x that the errors play no part in."""
+        return self.likelihood != "conditional"
 
-    def _y_deviance(self, outcome: Outcome, row: Row, normalised: bool) -> Array:
-        deviance = self.law.deviance(outcome)
-        if normalised and self.law.additive:
-            deviance += jnp.log(outcome.variance)
-        if row.limit is None:
-            return deviance
-        return jnp.where(row.limit == 0, deviance, self.law.limit_deviance(outcome, row.limit))
-
-    def _about_mean(self, theta: Coordinates, row: Row) -> tuple[Outcome, list[Any]]:
-        """r = y − f(x) with V = σ² + nᵀCn, and the covariance of r with each x."""
-        own = theta[: self.n_mean]
-        mean, variance = self.mean.value(own, row.x), row.y_variance
-        with_residual: list[Array] = []
-        if row.has_x_errors:
-            variance, with_residual = projected_errors(row, self.mean.slopes(own, row.x))
-        if self.scatter is not None:
-            variance = add(self.scatter.at(theta[self.n_mean]), variance)
-        y, mean = (v if self.law.additive else v * self.y_scale for v in (row.y, mean))
-        variance = self.law.variance(mean, jnp.ones_like(y) if variance is None else variance)
-        return Outcome(y, mean, y - mean, variance), with_residual
-
-    def _given_x(self, theta: Coordinates, row: Row) -> tuple[Outcome, Array | None]:
-        outcome, with_residual = self._about_mean(theta, row)
-        if not self.population.widths:
-            return outcome, None
-        return self.population.given_x(theta[self.parameters.size :], row, outcome, with_residual)
-
-    def scores(self, theta: Coordinates, row: Row) -> tuple[Array, ...]:
-        """Their curvature is that of reweighted least squares, with Fisher's for the variance."""
-        outcome = self._given_x(theta, row)[0]
-        if self.form.least_squares:
-            return (outcome.z,)
-        still = lax.stop_gradient(outcome)
-        weight, z = self.law.weight(still), outcome.residual / jnp.sqrt(still.variance)
-        of_variance = jnp.log(outcome.variance) / 2**0.5
-        if self.likelihood == "york":
-            z = outcome.z
-        if (side := row.limit) is not None:
-            bend = jax.grad(
-                jax.grad(lambda r: self.law.limit_deviance(still.with_residual(r), side))
-            )
-            of_limit = jnp.maximum(bend(still.residual) * still.variance / 2, 1e-4)
-            weight = jnp.where(row.limit == 0, weight, lax.stop_gradient(of_limit))
-            of_variance = jnp.where(row.limit == 0, of_variance, 0)
-        varies = self.law.additive and self.likelihood != "york"
-        return (z * jnp.sqrt(weight), *[of_variance] * varies)
+    # Sums over the rows
 
     def offset(self, sample: Sample) -> ArrayLike:
         if self.likelihood == "york" or not self.law.additive:
             return 0.0
         n, measured, _ = ScaledMean.census(self.mean, sample, self.free)
         offset = 2 * measured * jnp.log(self.y_scale)
-        if self.likelihood == "marginal":
+        if self.likelihood in ("marginal", "mixture"):
             offset += 2 * n * jnp.log(self.mean.scale[:-1]).sum()
-            if not self.population.widths:
-                offset += exact_x_deviance(sample)
+            if not self.population.exists:
+                offset += exact_x_deviance(self.plain(sample))
         return offset
 
-    # One row beside the fit
+    def user_deviance(self, theta: Array, sample: Sample, value: Array) -> Array:
+        own, marginal = value + self.offset(sample), self.as_likelihood(theta, sample)
+        if marginal is self or self.adjusts:
+            return own
+        value = total_deviance(marginal, theta, sample) + marginal.offset(sample)
+        return jnp.where(self._follows, value, own)
 
-    def outcome(self, theta: Coordinates, row: Row) -> Outcome:
-        return self._given_x(theta, row)[0]
+    def as_likelihood(self, theta: Array, sample: Sample) -> Self:
+        """For the conditional score, the marginal likelihood with the true x that it implies."""
+        if not self.form.has_reference or self.correlation is not None:
+            return self
+        adjusted, doubts = self._adjusted_points(theta, sample.rows)
+        spread = average((adjusted - average(adjusted, sample.weights)) ** 2, sample.weights)
+        weights = sample.weights / (1 + jnp.trace(doubts / jnp.where(spread > 0, spread, 1)))
+        mean = average(adjusted, weights)
+        seen = weights / weights.sum() * (adjusted - mean) @ (adjusted - mean).T
+        cov = seen - average(doubts, weights)[..., 0]
+        narrowest = NARROWEST * seen + jnp.diag(jnp.diag(seen) == 0)
+        population = Population(held=(mean[:, 0], jnp.where(invert_free(cov)[1], cov, narrowest)))
+        form = self.form._replace(has_reference=False)
+        return replace(self, form=form, likelihood="marginal", population=population)
 
-    def residual(self, theta: Coordinates, row: Row) -> tuple[Array, Array]:
-        return self.outcome(theta, row)[2:]
+    def _adjusted_points(self, theta: Array, rows: Row) -> tuple[Array, Array]:
+        """Each row's estimate of its true x, and that estimate's covariance, with the rows last."""
+        outcome, tangent = jax.vmap(partial(self._about_mean, theta))(rows)
+        shared = jnp.stack([0 * rows.y if s is None else s for s in tangent.with_residual])
+        adjusted = jnp.stack(rows.x) - shared * outcome.residual / outcome.variance
+        return adjusted, rows.x_cov() - shared[:, None] * shared / outcome.variance
 
-    def user_residual(self, theta: Coordinates, row: Row) -> Array:
-        """Observed minus fitted, in the units of y."""
-        return (row.y - self.mean.value(theta[: self.n_mean], row.x)) * self.y_scale
+    def is_identified(self, theta: Array, sample: Sample) -> ArrayLike:
+        """False if the adjusted x vary no more than their errors do, however they are weighted."""
+        if not self.form.has_reference or self.adjusts or self.correlation is not None:
+            return True
+        adjusted, covs = self._adjusted_points(theta, sample.rows)
+        doubts = jnp.maximum(jnp.diagonal(covs).T, jnp.finfo(covs.dtype).eps)
+        varies = ~self.free[1 : self.n_mean, None]
+        for weights in (sample.weights, sample.weights / doubts, sample.weights / doubts**2):
+            varies |= average((adjusted - average(adjusted, weights)) ** 2 - doubts, weights) > 0
+        # In a joint fit or under a prior, the slope has another source.
+        return varies.all() | ~jnp.asarray(self._follows) | (sample.centres is not None)
 
-    def misfit(self, theta: Coordinates, row: Row) -> Misfit:
-        outcome, side = self.outcome(theta, row), 0 if row.limit is None else row.limit
-        constant = self.law.constant(outcome.y) + 2 * jnp.log(self.y_scale) * self.law.additive
-        if self.is_normal and row.limit is None:
-            return Misfit(outcome.z**2, jnp.log(outcome.variance) + constant)
-        squared = self.law.squared_score(outcome, side)
-        whole = self._y_deviance(outcome, row, True) + jnp.where(side == 0, constant, 0)
-        return Misfit(squared, whole - squared)
+    def excess_curvature(self, theta: Array, sample: Sample) -> Array:
+        def add(so_far: Array, tile: Sample) -> Array:
+            def excess(at: Array) -> Array:
+                return tile.weights @ jax.vmap(partial(self._excess, at, theta))(tile.rows)
 
-    def noise(self, theta: Coordinates, row: Row) -> tuple[Array, Array]:
-        return self._about_mean(theta, row)[0][2:]
+            return so_far + jax.hessian(excess)(theta)
 
-    def draw(self, theta: Coordinates, row: Row, tail: Array, above: Array) -> Array:
-        return self.law.draw(self._about_mean(theta, row)[0], tail, above)
+        nothing = jnp.zeros((len(theta),) * 2, theta.dtype)
+        return jnp.where(self._follows, fold_tiles(add, nothing, sample, len(theta)), 0)
 
-    def move(self, theta: Coordinates, row: Row, change: Array) -> Row:
-        outcome, with_residual = self._about_mean(theta, row)
-        if self.likelihood == "orthogonal" and self.scatter is not None:
-            # This scatter lies across the line, so it moves x too.
-            slopes, scale = self._user_slopes(theta, row), self.mean.scale
-            across = self.scatter.at(theta[self.n_mean]) / (1 + dot(slopes, slopes))
-            shares = (-across * b * scale[-1] / scale[k] for k, b in enumerate(slopes))
-            with_residual = list(map(add, with_residual or [None] * len(slopes), shares))
-        if self.likelihood == "vertical" or not with_residual:
-            return row._replace(y=row.y + (change if self.law.additive else change / self.y_scale))
-        # x has its share of the noise: slide the point, keeping its place along the mean.
-        pull = change / outcome.variance
-        if self.law.robust and self.likelihood == "marginal":
-            # An outlier lies in y, so x takes less of a large residual.
-            pull = self.law.pull(outcome.residual + change, outcome.variance)
-            pull -= self.law.pull(outcome.residual, outcome.variance)
-        x = tuple(map(add, row.x, (dot([pull], [share]) for share in with_residual)))
-        mean = self.mean.value(theta[: self.n_mean], x)
-        return row._replace(x=x, y=mean + outcome.residual + change)
+    @property
+    def _follows(self) -> ArrayLike:
+        return self.held is None or jnp.isnan(self.held.theta[0])
+
+    # Errors that follow the fitted values
+
+    @property
+    def moves_errors(self) -> bool:
+        return self.laws is not None
+
+    def with_error_laws(self, theta: Array, sample: Sample) -> Self:
+        if self.laws is None:
+            return self
+        fitted = jax.vmap(partial(self.true_point, theta))
+        return replace(self, laws=error_laws.find(self.laws, self.mean, sample, fitted))
+
+    def with_errors_at(self, theta: Array | None, sample: Sample) -> tuple[Self, Sample]:
+        settled = replace(self, laws=None)
+        if self.laws is None or theta is None:
+            return settled, sample
+        known = ~jnp.isnan(theta).any()
+        fitted = jax.vmap(partial(self.true_point, theta))
+        laws = error_laws.find(self.laws, self.mean, sample, fitted)
+        moved = error_laws.move(laws, self.mean, sample, fitted)
+        failure = first_failure((known & moved.crosses_zero, Status.MEAN_CROSSES_ZERO))
+        settled = replace(settled, moved_by=jnp.where(known, moved.extent, 0)).failing_with(failure)
+        return settled, sample._replace(rows=choose(known, moved.rows, sample.rows))
 
     # Between coordinates and the user's units
-
-    @property
-    def y_scale(self) -> Array:
-        return self.mean.scale[-1]
-
-    @property
-    def is_normal(self) -> bool:
-        return self.law.additive and not self.law.robust
-
-    def _user_slopes(self, theta: Coordinates, row: Row) -> list[Array]:
-        slopes = self.mean.slopes(theta[: self.n_mean], row.x)
-        return [b * (self.y_scale / self.mean.scale[k]) for k, b in enumerate(slopes)]
 
     def predict(self, theta: Coordinates, x: tuple[Array, ...]) -> Array:
         return self.mean.values(theta[: self.n_mean], x)
@@ -210,7 +179,8 @@ class RegressionObjective(Objective):
         return replace(self, mean=mean).holding(self._with_scatter(coordinates, values))
 
     def with_function(self, function: Any) -> Self:
-        return replace(self, mean=self.mean.with_function(function))
+        held = self.held and self.held._replace(mean=self.held.mean.with_function(function))
+        return replace(self, mean=self.mean.with_function(function), held=held)
 
     @property
     def one_sided(self) -> ArrayLike:
@@ -250,11 +220,12 @@ class RegressionObjective(Objective):
         loose = replace(
             self,
             parameters=self.parameters + Parameters.scalars(["scatter"]),
-            form=self.form._replace(has_scatter=True),
+            form=self.form._replace(has_scatter=True, has_reference=False),
             lower=jnp.append(self.lower, 0),
             upper=jnp.append(self.upper, jnp.inf),
             prior_design=None,
             likelihood="vertical",
+            adjusts=False,
             scatter=self.mean.scatter_coordinate(sample.rows, sample.weights),
         )
         rows = sample._replace(centres=None)
@@ -262,13 +233,13 @@ class RegressionObjective(Objective):
         return found.theta[:-1]
 
     def starts(self, sample: Sample) -> Array:
-        return self.mean.starts(self, sample)
+        return self.mean.starts(self, self.plain(sample))
 
     def starts_needed(self, n: Array) -> ArrayLike:
         return self.mean.starts_needed(self, n)
 
     def may_have_rivals(self, theta: Array, sample: Sample) -> ArrayLike:
-        return self.mean.may_have_rivals(self, theta, sample)
+        return self.mean.may_have_rivals(self, theta, self.plain(sample))
 
     def reach(self, theta: Array) -> Array:
         if len(theta) == self.n_mean:
@@ -284,7 +255,7 @@ class RegressionObjective(Objective):
         return self.mean.damping_weights(theta, bends, self.free, attempt)
 
     def screen(self, sample: Sample) -> tuple[Array, Array]:
-        n, measured, varies = self.mean.census(sample, self.free)
+        n, measured, varies = self.mean.census(self.plain(sample), self.free)
         return self.screened(
             self.dof(measured) <= 0, (jnp.logical_not(varies), Status.X_CONSTANT)
         ), n
@@ -297,4 +268,4 @@ class RegressionObjective(Objective):
 
     def flags(self, theta: Array, covariance: Array, sample: Sample) -> ArrayLike:
         exact = self.scatter is not None and self.scatter.without_errors & (theta[self.n_mean] <= 0)
-        return flag_if(exact, Flag.EXACT) | self.mean.flags(covariance, self.free, sample)
+        return flag_if(exact, Flag.EXACT) | self.mean.flags(self, covariance, self.plain(sample))

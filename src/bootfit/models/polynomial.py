@@ -75,15 +75,15 @@ class PolynomialMean(Mean):
     def letters(self) -> tuple[str, ...]:  # type: ignore[override]
         return tuple("xyz"[: len(self.axes) + 1])
 
-    def form(self, least_squares: bool) -> Form:
-        return Form(quadratic=least_squares, gauss_newton_search=least_squares, dense=True)
+    def form(self, least_squares: bool, x_errors: bool) -> Form:
+        return Form(
+            quadratic=least_squares and not x_errors, gauss_newton_search=least_squares, dense=True
+        )
 
     def options(self) -> dict[str, Any]:
         return {"degree": self.degree, "origin": self.origin}
 
     def settle(self, data: Data, fixed: Mapping[str, Any], batch: tuple[int, ...]) -> Self:
-        if jax.tree.leaves((data.xerr, data.rho, data.cov)):
-            raise InputError("a polynomial takes no errors in x; fit it as a curve")
         for name in set(fixed) & set(self.parameters.names):
             raise InputError(
                 f"a polynomial's term, such as {name!r}, cannot be fixed; fit it as a curve"

@@ -22,10 +22,11 @@ class Choices(TypedDict, total=False):
     scatter: bool
     fixed: Values
     priors: Values
+    errors: str | None
 
 
 def Plane(
-    likelihood: str | None = "marginal",
+    likelihood: str | None = None,
     pivot: Any = 0.0,
     fixed: Values = None,
     robust: bool = False,
@@ -34,6 +35,7 @@ def Plane(
     noise: str | Noise = "gaussian",
     scatter: bool | None = None,
     priors: Values = None,
+    errors: str | None = None,
 ) -> Regression:
     """y = intercept + Σ slope × (x − pivot) ± scatter; counts have no scatter."""
     law = choose_noise(noise, robust)
@@ -42,7 +44,9 @@ def Plane(
     if scatter is False and law.additive:  # the scatter's coordinate is kept, and held at 0
         scatter, fixed = True, {**(fixed or {}), "scatter": 0.0}
     scatter = law.additive if scatter is None else bool(scatter)
-    return Regression(LinearMean(pivot, predictors), law, likelihood, scatter, fixed, priors)
+    return Regression(
+        LinearMean(pivot, predictors), law, likelihood, scatter, fixed, priors, errors=errors
+    )
 
 
 def Line(*arguments: Any, predictors: tuple[str, ...] = ("slope",), **options: Any) -> Regression:
@@ -87,5 +91,8 @@ def _regression(
     scatter: bool = False,
     fixed: Values = None,
     priors: Values = None,
+    errors: str | None = None,
 ) -> Regression:
-    return Regression(mean, choose_noise(noise, robust), likelihood, bool(scatter), fixed, priors)
+    return Regression(
+        mean, choose_noise(noise, robust), likelihood, bool(scatter), fixed, priors, errors=errors
+    )

@@ -1,38 +1,33 @@
 """Any mean with any noise."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from bootfit.core.data import Data, Grid, Sample
+from bootfit.core.data import Data, Grid, Sample, unequally_weighted
 from bootfit.core.objective import STATIC, Form, Objective
 from bootfit.core.parameters import Parameters
+from bootfit.core.resample import OF_ROWS
 from bootfit.core.status import Status, first_failure
 from bootfit.errors import InputError
 from bootfit.models.base import Model
-from bootfit.models.mean import Mean
+from bootfit.models.combinations import Given, check_combination
+from bootfit.models.correlation import decorrelate
+from bootfit.models.error_laws import ErrorLaws, errors_vary_with_values
+from bootfit.models.mean import Mean, ScaledMean
+from bootfit.models.mixture import fit_mixture, shape_matters
 from bootfit.models.noise import Gaussian, Noise, StudentT
 from bootfit.models.objective import RegressionObjective
-from bootfit.models.population import NormalPopulation
-from bootfit.models.rows import read_rows
+from bootfit.models.population import WIDTH_GRAIN, Population
+from bootfit.models.rows import Row, by_axis, multipliers, read_batch, read_rows
 
-LIKELIHOODS = ("marginal", "vertical", "orthogonal", "york")
-NO_UNCERTAINTY = (
-    "with no scatter and no errors the points have no uncertainty; give yerr, "
-    "or leave the scatter free for an ordinary least-squares fit"
-)
-
-
-class Given(NamedTuple):
-    """Which columns the data have."""
-
-    errors: bool
-    limits: bool
+#: With more predictors, a mixture is not fitted again beside the plane.
+MOST_FITTED_AXES = 2
 
 
 @jax.tree_util.register_dataclass
@@ -47,15 +42,18 @@ class Regression(Model):
     noise
         ``Gaussian()``, ``StudentT()``, ``Poisson()``, or your own ``Noise``.
     population
-        What is assumed of the true x, by the name of the likelihood that results. It is normal in
-        ``"marginal"``, uniform in ``"vertical"``, uniform along the line in ``"orthogonal"``, and
-        fitted for each row in ``"york"``. By default a ``LinearMean`` takes the first; other means
-        take the second with a scatter or limits, and otherwise the last.
+        What is assumed of the true x, by the name of the likelihood that results: nothing in
+        ``"conditional"``; a mixture of normals in ``"mixture"``, and one in ``"marginal"``. It is
+        uniform in ``"vertical"``, uniform along the line in ``"orthogonal"``, and fitted for each
+        row in ``"york"``. With x errors the default is the first, or with limits the second.
     scatter
         Whether to fit an intrinsic scatter along y, as the parameter ``scatter``. Where no errors
         are given, limits, priors and any noise but ``Gaussian`` or ``Poisson`` imply one.
     fixed, priors
         By name: values to hold, and the ``(centre, width)`` of Gaussian constraints.
+    errors
+        ``"auto"`` moves errors that follow the observed value to the fitted one, and ``"given"``
+        does not. The default is the first, unless a ``population`` is named.
 
     Examples
     --------
@@ -68,6 +66,7 @@ class Regression(Model):
     scatter: bool = field(default=False, metadata=STATIC)
     fixed: Mapping[str, Any] | None = None
     priors: Mapping[str, tuple[Any, Any]] | None = None
+    errors: str | None = field(default=None, kw_only=True, metadata=STATIC)
     given: Given | None = field(default=None, kw_only=True, metadata=STATIC)
 
     # What it is
@@ -84,21 +83,51 @@ class Regression(Model):
     def likelihood(self) -> str:  # type: ignore[override]
         if self.population is not None:
             return self.population
+        given = self.given or Given()
+        if given.x_errors and given.censored:
+            return "mixture"
+        if given.x_errors and (self.mean.straight or self.scatter or self.noise.robust):
+            return "conditional"
         if self.mean.straight and self.noise.additive:
             return "marginal"
-        normalised = self.scatter or (self.given and self.given.limits) or not self.noise.additive
-        return "vertical" if normalised else "york"
+        return "vertical" if self.scatter or given.censored or not self.noise.additive else "york"
+
+    @property
+    def adjusts(self) -> bool:
+        """Whether each row is referred to its most probable place on a curve."""
+        wanted = self.population in (None, "conditional") and not self.mean.straight
+        return wanted and self._given.x_errors and not self._given.censored
+
+    @property
+    def is_revised(self) -> bool:
+        return self.population is None and self._given.x_errors
+
+    @property
+    def seeks_error_laws(self) -> bool:
+        choice = self.errors or ("auto" if self.population is None else "given")
+        return choice == "auto" and self._given.uneven_errors and not self._given.correlated
+
+    @property
+    def may_move_errors(self) -> bool:  # type: ignore[override]
+        return self.seeks_error_laws or self._given.relative
+
+    @property
+    def _given(self) -> Given:
+        assert self.given is not None
+        return self.given
 
     @property
     def form(self) -> Form:  # type: ignore[override]
-        assert self.given is not None
+        given = self._given
         least_squares = self.likelihood == "york" and self.noise == Gaussian()
-        return self.mean.form(least_squares)._replace(
+        form = self.mean.form(least_squares, given.x_errors)._replace(
             n_mean=self.mean.parameters.size,
             has_scatter=self.scatter,
             least_squares=least_squares,
-            estimates_noise=least_squares and not self.given.errors,
+            estimates_noise=least_squares and not given.errors,
+            has_reference=self.likelihood == "conditional" and given.x_errors,
         )
+        return form._replace(dense=True, costly_hessian=True) if given.correlated else form
 
     @property
     def held(self) -> Mapping[str, Any]:
@@ -127,6 +156,11 @@ class Regression(Model):
     def as_whole(self) -> Self:
         return replace(self, mean=self.mean.as_whole())
 
+    def as_likelihood(self) -> Self:
+        default = "marginal" if self.mean.straight and self.noise.additive else None
+        population = default if self.population in (None, "conditional") else self.population
+        return replace(self, population=population, errors="given")
+
     def options(self) -> dict[str, Any]:
         """Each preset's first keywords are always there, and the rest only where they are used."""
         options = {
@@ -136,6 +170,7 @@ class Regression(Model):
             "scatter": self.scatter,
             "noise": None if self.noise in (Gaussian(), StudentT()) else self.noise.name,
             "priors": self.priors,
+            "errors": self.errors,
         }
         defaults = dict.fromkeys(options) | {"robust": False, "scatter": self.mean.straight}
         always = self.mean.always_stored
@@ -147,39 +182,31 @@ class Regression(Model):
     def settle(self, data: Data, batch: tuple[int, ...] = ()) -> Self:
         if self.given is not None:
             return self
-        errors = bool(jax.tree.leaves((data.xerr, data.yerr, data.cov)))
-        given = Given(errors, data.upper is not None or data.lower is not None)
+        given = Given.of(data)
         # Without errors, only plain least squares can do without a scale for its noise.
-        unusual = self.noise != Gaussian() or given.limits or bool(self.priors)
-        scatter = self.scatter or (unusual and self.noise.additive and not errors)
+        unusual = self.noise != Gaussian() or given.censored or bool(self.priors)
+        scatter = self.scatter or (unusual and self.noise.additive and not given.errors)
         mean = self.mean.settle(data, self.fixed or {}, batch)
         model = replace(self, mean=mean, scatter=bool(scatter), given=given)
-        model._check(data, given)
+        check_combination(model, data, given)
+        model._check_names()
         return model
 
-    def _check(self, data: Data, given: Given) -> None:
-        if self.likelihood not in LIKELIHOODS:
-            raise InputError(
-                f"likelihood must be one of {', '.join(LIKELIHOODS)}; got {self.likelihood!r}"
-            )
-        if self.likelihood in ("marginal", "orthogonal") and not self.mean.straight:
-            raise InputError(f"the {self.likelihood} likelihood is for lines and planes")
-        if self.scatter and "scatter" in self.mean.parameters.names:
-            raise InputError("the mean has a parameter named scatter, so another cannot be added")
-        if not self.noise.additive and (
-            given.errors or self.scatter or self.likelihood != "vertical"
-        ):
-            raise InputError(
-                f"{self.noise.name} noise follows from the mean, so it takes no errors, scatter or "
-                "other likelihood; counts that vary more are flagged, and their errors scaled"
-            )
-        if self.likelihood == "york" and given.limits:
-            raise InputError("york is a χ², which has no place for limits; use another likelihood")
-        if self.likelihood == "york" and self.scatter and not given.errors:
-            raise InputError(NO_UNCERTAINTY)
-        if data.cov is not None and jax.tree.leaves((data.xerr, data.yerr, data.rho)):
-            raise InputError("cov holds all the errors; give it without xerr, yerr and rho")
-        self._check_names()
+    def suited_to(self, batches: Callable[[], Iterator[Data]]) -> Self:
+        def in_any(test: Callable[[Row, np.ndarray], Any]) -> bool:
+            with np.errstate(all="ignore"):
+                return any(
+                    np.any(test(read_batch(data, self.mean.keys), multipliers(data)))
+                    for data in batches()
+                )
+
+        model = self
+        if self.seeks_error_laws and not in_any(errors_vary_with_values):
+            model = replace(model, given=self._given._replace(uneven_errors=False))
+        optional = self.population is None and self.likelihood == "mixture" and self.mean.straight
+        if optional and len(self.mean.keys or ()) <= MOST_FITTED_AXES and not in_any(shape_matters):
+            model = replace(model, population="marginal", errors=self.errors or "auto")
+        return model
 
     def bind(self, data: Data) -> Self:
         model = self.settle(data)
@@ -192,6 +219,12 @@ class Regression(Model):
 
     def check_resampling(self, method: str, data: Data) -> None:
         Model.check_resampling(self, method, data)
+        if method not in OF_ROWS and data.truncated is not None:
+            raise InputError(f'the {method} bootstrap would ignore the truncation; use "pairs"')
+        if method not in ("residual", "parametric") and data.ycov is not None:
+            raise InputError(
+                f'the {method} bootstrap cannot keep to ycov; use "residual" or "parametric"'
+            )
         if method in ("residual", "wild") and not self.noise.additive:
             raise InputError(
                 f"the {method} bootstrap adds residuals to the mean, which would not give counts; "
@@ -204,9 +237,7 @@ class Regression(Model):
         rows = mean.scaled_rows(raw, data)
         known, weights = lax.stop_gradient((rows, data.weights))
         scatter = mean.scatter_coordinate(known, weights) if self.scatter else None
-        population = NormalPopulation()
-        if self.likelihood == "marginal" and rows.has_x_errors:
-            population = NormalPopulation.beside(known, weights, mean.grain(known))
+        population = self._population(Sample(rows, data.weights), mean)
 
         y_variance = jnp.ones_like(weights) if known.y_variance is None else known.y_variance
         impossible = jnp.any(raw.y < 0) & self.noise.counts
@@ -217,6 +248,12 @@ class Regression(Model):
             impossible |= jnp.any((y_variance == 0) & (not rows.has_x_errors))
         elif "scatter" in self.held:
             impossible |= (self.held["scatter"] == 0) & scatter.without_errors
+
+        sample, correlation = Sample(rows, data.weights), None
+        if data.ycov is not None:
+            correlation, sample = decorrelate(data.ycov, sample, mean.scale[-1], self.rotates)
+            impossible |= ~jnp.all(sample.rows.y_variance > 0) | unequally_weighted(data)
+            impossible |= jnp.any(data.counts * (data.counts - 1) != 0)
 
         variances = np.r_[[True] * self.scatter, population.is_variance]
         objective = RegressionObjective(
@@ -231,5 +268,35 @@ class Regression(Model):
             likelihood=self.likelihood,
             scatter=scatter,
             population=population,
+            adjusts=self.adjusts,
+            correlation=correlation,
+            laws=self._error_laws(data, rows),
+            moved_by=jnp.zeros_like(mean.scale),
         )
-        return self._constrained(objective, Sample(rows, data.weights))
+        return self._constrained(objective, sample)
+
+    @property
+    def rotates(self) -> bool:
+        """Whether the modes of correlated rows must allow for a scatter."""
+        return self.scatter and self.likelihood != "york"
+
+    def _population(self, sample: Sample, mean: ScaledMean) -> Population:
+        if self.likelihood not in ("marginal", "mixture") or not sample.rows.has_x_errors:
+            return Population()
+        (rows, weights), known = sample[:2], lax.stop_gradient(sample[:2])
+        if self.likelihood == "marginal":
+            return Population.fitted(*known, mean.grain(known[0]), WIDTH_GRAIN)
+        mixture = fit_mixture(rows, weights)
+        if not self.mean.straight or len(rows.x) > MOST_FITTED_AXES:
+            return Population(held=mixture.moments(), mixture=mixture)
+        apart = shape_matters(*known) | (self.population is not None)
+        population = Population.fitted(*known, mean.grain(known[0]), 1.0)
+        return population.as_mixture(mixture, apart, weights.sum())
+
+    def _error_laws(self, data: Data, rows: Row) -> ErrorLaws | None:
+        if not self.may_move_errors:
+            return None
+        each = enumerate(by_axis(data, self.mean.keys, data.xshare, data.yshare))
+        shares = {k: share for k, share in each if share is not None}
+        uncertain = (i for i, j in rows.cov if i == j and i not in shares)
+        return ErrorLaws(shares, tuple(uncertain) if self.seeks_error_laws else ())

@@ -1,8 +1,11 @@
 """One row of a regression, and the variance that its errors give its residual."""
 
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from functools import reduce
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -10,6 +13,9 @@ from jax import Array
 from bootfit.core.data import Data
 from bootfit.core.objective import Coordinates
 from bootfit.errors import InputError
+
+#: From this many terms on, derivatives are taken by matrix products anyway.
+FEWEST_STACKED = 8
 
 
 class Row(NamedTuple):
@@ -21,9 +27,18 @@ class Row(NamedTuple):
     cov: dict[tuple[int, int], Array]
     #: +1 for an upper limit, −1 for a lower one, 0 for a measurement; None if there are no limits.
     limit: Array | None
+    #: The least and greatest y that could have entered the sample; None for an open end.
+    window: tuple[Array | None, Array | None] | None = None
+    #: If the row is a mode of correlated rows, which one. Its x is then the change in that mode's.
+    mode: Array | None = None
 
     def error_cov(self, i: int, j: int) -> Array | None:
         return self.cov.get((min(i, j), max(i, j)))
+
+    def x_cov(self) -> Array:
+        """The error covariance of x, on the first two axes."""
+        axes, zero = range(len(self.x)), jnp.zeros_like(self.y)
+        return jnp.array([[self.cov.get((min(i, j), max(i, j)), zero) for j in axes] for i in axes])
 
     @property
     def y_variance(self) -> Array | None:
@@ -39,21 +54,39 @@ def read_rows(data: Data, keys: tuple[str, ...] | None) -> Row:
     x = variables(data.x, keys)
     axes = range(len(x) + 1)
     if data.cov is not None:
-        cov = {(i, j): data.cov[:, i, j] for i in axes for j in axes[i:]}
+        cov = {(i, j): data.cov[..., i, j] for i in axes for j in axes[i:]}
     else:
-        errors = [*variables(data.xerr, keys or _keys(data.x), len(x)), data.yerr]
+        errors = by_axis(data, keys, data.xerr, data.yerr)
         cov = {(k, k): error**2 for k, error in enumerate(errors) if error is not None}
     if data.rho is not None:
         if len(x) != 1 or len(cov) != 2:
             raise InputError("rho needs one predictor, xerr and yerr; otherwise give cov")
         cov[0, 1] = data.rho * errors[0] * errors[1]
-    limit = None
+    limit: Any = None
     if data.upper is not None or data.lower is not None:
         upper, lower = (
             0 if m is None else m.astype(data.y.dtype) for m in (data.upper, data.lower)
         )
-        limit = jnp.asarray(upper - lower)
-    return Row(x, data.y, cov, limit)
+        limit = upper - lower
+    return Row(x, data.y, cov, limit, data.truncated)
+
+
+def read_batch(data: Data, keys: tuple[str, ...] | None) -> Row:
+    """``read_rows`` for NumPy arrays of shape (data sets, rows)."""
+    if isinstance(data.x, np.ndarray):
+        data = replace(data, x=(data.x,), xerr=(data.xerr,))
+    return read_rows(data, keys)
+
+
+def multipliers(data: Data) -> np.ndarray:
+    """For such a batch, each row's count times its relative weight, which averages 1."""
+    counts = 1.0 * (data.weights > 0) if data.counts is None else data.counts
+    return np.nan_to_num(counts * data.weights / average(data.weights, counts))
+
+
+def by_axis(data: Data, keys: tuple[str, ...] | None, of_x: Any, of_y: Any) -> list[Any]:
+    """An entry, or None, for each x and then y."""
+    return [*variables(of_x, keys or _keys(data.x), len(variables(data.x, keys))), of_y]
 
 
 def variables(entry: Any, keys: tuple[str, ...] | None = None, count: int = 1) -> tuple[Any, ...]:
@@ -74,12 +107,34 @@ def projected_errors(row: Row, slopes: Coordinates) -> tuple[Array | None, list[
     normal = [*(-b for b in slopes), 1.0]
     axes = range(len(normal))
     with_residual = [dot((row.error_cov(i, j) for j in axes), normal) for i in axes]
-    return dot(with_residual, normal), with_residual[:-1]
+    if len(row.cov) < FEWEST_STACKED:
+        return dot(with_residual, normal), with_residual[:-1]
+    factors: list[Any] = [normal[i] * normal[j] * (1 + (i != j)) for i, j in row.cov]
+    return inner(factors, [*row.cov.values()]), with_residual[:-1]
+
+
+def average(values: Any, weights: Any) -> Any:
+    """Along the last axis, which is kept; in NumPy or JAX."""
+    total = weights.sum(-1, keepdims=True)
+    return (values * weights).sum(-1, keepdims=True) / (total + (total == 0))
+
+
+def of_either(*deviances: Any) -> Array:
+    """The deviance of the sum of some likelihoods."""
+    least = jax.lax.stop_gradient(reduce(jnp.minimum, deviances))
+    return least - 2 * jnp.log(reduce(add, (jnp.exp((least - each) / 2) for each in deviances)))
 
 
 def add(left: Any, right: Any) -> Any:
     """A sum in which None is an exact 0, which the compiler may not assume of 0.0."""
     return right if left is None else left if right is None else left + right
+
+
+def inner(left: Coordinates, right: Coordinates) -> Array:
+    """``dot`` of scalars. Mapped over the rows, a long one becomes a matrix product."""
+    return (
+        dot(left, right) if len(left) < FEWEST_STACKED else jnp.asarray(left) @ jnp.asarray(right)
+    )
 
 
 def dot(left: Iterable[Any], right: Iterable[Any]) -> Any:

@@ -88,6 +88,8 @@ def _sheet(result: Any, level: float, method: str | None, full: bool, peak: Peak
     else:
         rows = [["", "estimate", "std. error", f"{summary.percent} interval"]]
         rows += map(_parameter_row, summary.estimates())
+    if summary.methods:
+        below.insert(0, summary.methods)
     below += _remarks(summary) + [f"Note: {note}" for note in summary.notes]
     return Sheet([summary.title, *_formula(summary)], rows, below)
 

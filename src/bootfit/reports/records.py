@@ -56,7 +56,12 @@ def json(
     """Strict JSON, with null for NaN and infinity. In a batch, each number becomes a list."""
     summary = Summary(result, level, method, peak)
     fit, boot = summary.fit, summary.boot
-    record = {"model": summary.kind, **summary.settings, "labels": fit.labels}
+    record = {
+        "model": summary.kind,
+        **summary.settings,
+        "labels": fit.labels,
+        "methods": fit.methods,
+    }
     if fit.groups is not None:
         record["groups"] = fit.groups
     record |= {

@@ -112,6 +112,8 @@ class Summary:
     def settings(self) -> dict[str, Any]:
         """The choices that give the parameters their meaning."""
         model, options = self.model, self.model.options()
+        if "likelihood" in options:
+            options["likelihood"] = model.likelihood
         shown = ("likelihood", "robust", "noise", "pivot", "degree", "origin", "priors")
         direction = {"scatter_direction": "y"} if model.form.has_scatter else {}
         keys = {"noise": "distribution"}  # "noise" is a polynomial's residual spread
@@ -180,7 +182,10 @@ class Summary:
         fit, parts = self.fit, [f"{self.kind.capitalize()} fit"]
         model = self.model
         if self.is_straight and model.noise.additive:
-            parts.append(f"{model.likelihood} likelihood")
+            parts.append(
+                model.likelihood
+                + (" score" if model.likelihood == "conditional" else " likelihood")
+            )
         if self.is_polynomial:
             parts += [f"degree {model.mean.degree}", *["least squares"] * model.form.least_squares]
         if model.noise not in (None, Gaussian()):
@@ -195,8 +200,10 @@ class Summary:
     @property
     def error_source(self) -> str:
         if boot := self.boot:
+            single = boot.block_length is not None and not boot.shape
+            length = f"s of {boot.block_length}" if single else ""
             seed = "" if boot.seed is None else f", seed {boot.seed}"
-            return f"{boot.n:,} bootstrap replicates ({boot.method}{seed})"
+            return f"{boot.n:,} bootstrap replicates ({boot.method}{length}{seed})"
         fits = self.fit._solved.fits
         source = "York's covariance" if "mswd" in self.statistics else "the Hessian"
         if self.stderr_method == "sandwich":
@@ -211,6 +218,15 @@ class Summary:
             factor = "" if which else f" = {np.sqrt(self.fit.chi2 / self.fit.dof):.3g}"
             source += f", scaled by √(χ²/dof){factor}{which}"
         return source
+
+    @property
+    def methods(self) -> str:
+        """The result's own account, unless the title says it all."""
+        solved = self.fit._solved
+        given = solved.job.dataset.layout
+        unusual = (given.xerr, given.cov, given.ycov, given.truncated, given.yshare)
+        plain = all(entry is None for entry in unusual) and "moved_by" not in solved.fits
+        return "" if plain else self.fit.methods
 
     @property
     def stderr_method(self) -> str:

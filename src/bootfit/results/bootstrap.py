@@ -38,6 +38,8 @@ class Bootstrap(Presented):
         Each parameter's replicates, of shape (…, ``n``).
     ok
         Which replicates have an answer; ``stderr`` and ``cov`` use only these.
+    block_length
+        For ``method="block"``, the rows in a run.
     """
 
     def __init__(self, fit: "Fit", scheme: Scheme, replicates: Mapping[str, np.ndarray]) -> None:
@@ -57,6 +59,8 @@ class Bootstrap(Presented):
         self.seed: int | None = scheme.seed
         if scheme.indices is not None:
             self.method, self.seed = "given indices", None
+        lengths = scheme.block_length
+        self.block_length = None if lengths is None else self._solved.shaped(lengths.copy())
         #: Shape (members, parameters, replicates).
         self._samples = np.moveaxis(replicates["params"], 0, -1)
         self._ok = replicates["status"].T == Status.OK
@@ -122,6 +126,10 @@ class Bootstrap(Presented):
         rows = slice(None) if codes is None else codes == member
         labels = {name: getattr(self._scheme, name) for name in ("strata", "clusters")}
         scheme = replace(self._scheme, **{k: v[rows] for k, v in labels.items() if v is not None})
+        if scheme.block_length is not None and scheme.reach is not None:
+            scheme = replace(
+                scheme, block_length=scheme.block_length[[member]], reach=scheme.reach[[member]]
+            )
         replicates = {name: a[:, member : member + 1] for name, a in self._replicates.items()}
         return type(self)(self.fit._pick(member), scheme, replicates)
 
@@ -156,9 +164,8 @@ class Bootstrap(Presented):
             if name == "scatter" and solved.fits_scatter:
                 profile = fit_intervals.profile_intervals(solved, level, [name])[name]
                 # The profile takes the rows to be independent, so clusters can only widen it.
-                found[name] = (
-                    profile if self._scheme.clusters is None else _wider(profile, found[name], True)
-                )
+                independent = self._scheme.clusters is None and self.block_length is None
+                found[name] = profile if independent else _wider(profile, found[name], True)
             elif at.any() and name not in solved.fixed and self._scheme.version > 1:
                 profile = fit_intervals.profile_intervals(solved, level, [name])[name]
                 found[name] = _wider(profile, found[name], solved.shaped(at))

@@ -14,6 +14,7 @@ from bootfit.batch.designs import Scheme
 from bootfit.batch.devices import Devices, Placement
 from bootfit.batch.job import select
 from bootfit.batch.run import Run
+from bootfit.core import blocks
 from bootfit.core.data import Data
 from bootfit.core.status import Flag, Status
 from bootfit.errors import FitError, InputError
@@ -21,6 +22,7 @@ from bootfit.inference import bands, fit_intervals, goodness, predictions, stora
 from bootfit.inference.corrections import in_parameters
 from bootfit.inference.derived import Derived, OfParams, first_order
 from bootfit.inference.intervals import Interval
+from bootfit.inference.methods import methods_of
 from bootfit.inference.notes import notes_on
 from bootfit.inference.solved import Solved
 from bootfit.models.base import Model
@@ -32,6 +34,7 @@ _INPUT_STATUSES = (
     Status.TOO_FEW_POINTS,
     Status.X_CONSTANT,
     Status.RANK_DEFICIENT,
+    Status.MEAN_CROSSES_ZERO,
 )
 
 
@@ -99,6 +102,11 @@ class Fit(Presented):
     def notes(self) -> list[str]:
         """In plain words, anything that a reader of these numbers should know."""
         return notes_on(self._solved)
+
+    @property
+    def methods(self) -> str:
+        """What was done, in words for a paper's methods."""
+        return methods_of(self._solved)
 
     @property
     def model(self) -> Model:
@@ -185,7 +193,8 @@ class Fit(Presented):
         n: int | None = None,
         seed: int = 0,
         *,
-        method: str = "pairs",
+        method: str | None = None,
+        block_length: int | None = None,
         strata: Any = None,
         clusters: Any = None,
         indices: ArrayLike | None = None,
@@ -199,8 +208,11 @@ class Fit(Presented):
         Parameters
         ----------
         method
-            ``"pairs"`` resamples rows. ``"residual"``, ``"wild"`` and ``"parametric"`` keep each
-            point's place along the fit and redraw its residual.
+            ``"pairs"``, the default, resamples rows, and ``"block"`` runs of rows. ``"residual"``
+            (the default with ``ycov``), ``"wild"`` and ``"parametric"`` keep each point's place
+            along the fit and redraw its residual.
+        block_length
+            The rows in a run; by default chosen from the residuals' correlation.
         strata, clusters
             A label for each point, or a column name: resample within strata, or whole clusters.
         indices
@@ -209,7 +221,10 @@ class Fit(Presented):
             As for the fit functions; ``devices`` and ``dtype`` default to the fit's.
         """
         job = self._solved.job
+        method = method or ("pairs" if job.dataset.ycov is None else "residual")
         scheme = Scheme.checked(job, method, seed, strata, clusters, indices)
+        if method == "block" or block_length is not None:
+            scheme = scheme.with_blocks(block_length, self._solved.at_optima(blocks.memory), self.n)
         if scheme.indices is not None and n not in (None, len(scheme.indices)):
             raise InputError(f"n is {n}, but indices holds {len(scheme.indices)} resamples")
         noise = job.model.noise
