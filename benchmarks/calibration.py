@@ -16,6 +16,12 @@ from bootfit.inference.fit_intervals import profile_intervals
 SIZES = (25, 100, 1000)
 #: Each set has its own matrix to diagonalise, so its largest size is smaller.
 LARGEST = {"correlated rows, with x errors": 250}
+#: From these sizes on, profiles take many minutes, and the Hessian's intervals stand in.
+SLOW = {
+    "40% limits, bimodal x": 25,
+    "truncated, with x errors": 25,
+    "correlated rows, with x errors": 100,
+}
 
 
 class Cell(NamedTuple):
@@ -65,7 +71,7 @@ def study_default(cases, sets):
     found = {}
     for name, case in cases.items():
         for n in (min(size, LARGEST.get(name, size)) for size in SIZES):
-            ours = study(case, sets, n)
+            ours = study(case, sets, n, n < SLOW.get(name, np.inf))
             cells = [f"{ours.bias:+.2f}", *(f"{share:.1f}" for share in ours.coverage), ours.failed]
             old = study(case, sets, n, False, likelihood="marginal") if name in laws.LINES else None
             if old:

@@ -40,7 +40,9 @@ def right_errors(rng, sets):
 def line_with_scatter(rng, sets, n=30, scatter=2.0, xerr=1.0):
     x, (dx, dy) = rng.uniform(-15, 15, (sets, n)), rng.uniform(0.5, 1.5, (2, sets, n))
     y = rng.normal(1 + x, np.hypot(scatter, dy))
-    fit = bootfit.fit_line(rng.normal(x, xerr * dx), y, dx if xerr else None, dy)
+    fit = bootfit.fit_line(
+        rng.normal(x, xerr * dx), y, dx if xerr else None, dy, likelihood="marginal"
+    )
     return Setting(fit, scatter=scatter)
 
 
@@ -119,7 +121,7 @@ def noisy_x(rng, sets, robust=False):
         + x
         + np.hypot(0.5, 0.3) * (rng.standard_t(4, x.shape) if robust else rng.normal(size=x.shape))
     )
-    return Setting(bootfit.fit_line(rng.normal(x), y, 1, 0.3, robust=robust))
+    return Setting(bootfit.fit_line(rng.normal(x), y, 1, 0.3, likelihood="marginal", robust=robust))
 
 
 SETTINGS = {

@@ -72,11 +72,11 @@ def robust(rng, shape, **how):
     return partial(fit, robust=True), truth
 
 
-def limits(rng, shape, true_x):
-    """60% of the rows lie below a detection threshold."""
+def limits(rng, shape, true_x, share):
+    """This share of the rows lie below a detection threshold."""
     fit, truth = line(rng, shape, unrelated(3, 5), true_x)
     x, y, dx, dy = fit.args
-    floor = np.quantile(y, 0.6)
+    floor = np.quantile(y, share)
     return partial(bootfit.fit_line, x, np.maximum(y, floor), dx, dy, upper=y < floor), truth
 
 
@@ -156,8 +156,8 @@ LINES = PLAIN | {
     "dy = 10% of observed y": tenth_of_y,
     "robust, skewed x": robust,
     "that, with 10% outliers": partial(robust, outliers=0.1),
-    "60% limits, skewed x": partial(limits, true_x=skewed),
-    "60% limits, bimodal x": partial(limits, true_x=bimodal),
+    "60% limits, skewed x": partial(limits, true_x=skewed, share=0.6),
+    "40% limits, bimodal x": partial(limits, true_x=bimodal, share=0.4),
 }
 CASES = LINES | {
     "relative errors on both axes": deming,

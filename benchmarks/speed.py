@@ -138,12 +138,18 @@ def other_models():
         plane, np.array([x, y + u, *rows[2:], u]), 2
     )
     race = Race(
-        "line with limits, bootstrap, N = 100", bootfit.fit_line(*columns, upper=limits), 20_000
+        "line with limits, bootstrap, N = 100",
+        bootfit.fit_line(*columns, upper=limits, likelihood="marginal"),
+        20_000,
     )
     race.against_optimistix(
         partial(marginal, y_terms=censored), np.array([*rows, limits]), 2, population
     )
-    race = Race("robust line bootstrap, N = 100", bootfit.fit_line(*columns, robust=True), 20_000)
+    race = Race(
+        "robust line bootstrap, N = 100",
+        bootfit.fit_line(*columns, robust=True, likelihood="marginal"),
+        20_000,
+    )
     race.against_optimistix(partial(marginal, y_terms=student), rows, 2, population)
     curve = np.array([x, workloads.peak(x, 20, 1, 4, 2, np) + dy * rng.normal(size=100), dy])
     fit = bootfit.fit_curve(workloads.peak, *curve[:2], [15, 0, 3, 0], yerr=dy)
@@ -228,7 +234,7 @@ def shared_decay():
         entries = np.stack([by_amp, by_amp * p[:-1, None] * t / p[-1] ** 2], -1).ravel()
         return sparse.csr_array((entries, columns, 2 * np.arange(t.size + 1)))
 
-    run = partial(bootfit.fit_curve, decay, t, y, yerr=0.1, shared=["tau"])
+    run = partial(bootfit.fit_curve, decay, t, y, [1, 1], yerr=0.1, shared=["tau"])
     ours, fit, start = warm(run), run(), np.ones(count + 1)
     params, errors = (np.r_[found["amp"], found["tau"][0]] for found in (fit.params, fit.stderr))
     for label, options, target in (

@@ -22,6 +22,9 @@ from bootfit.models.rows import Row, average, dot
 KNOTS = (-1.5, -1.0, -0.5, 0.0, 0.5, 1.0, 1.5, 2.5)
 #: The χ² on one degree of freedom that admits each of a law's terms in turn, and then its move.
 FOR_TERMS, FOR_MOVE = (11.0, 5.0, 5.0, 5.0, 5.0), 9.0
+#: A later term must also explain this share of what is left. Slighter ones come from the noise in
+#: a law, since the farthest values are those with the largest errors.
+LEAST_GAIN = 0.1
 #: A move's extent is known no better than in these steps, which leave it no derivative.
 EXTENT_STEPS, LARGEST_FACTOR = 10, 10.0
 #: The adjusted x depends on the errors that are moved to it.
@@ -241,6 +244,7 @@ def _choose_terms(moments: Array, n: Array) -> Array:
         best = jnp.argmax(gains)
         needed = jnp.asarray(FOR_TERMS, n.dtype)[step]
         going &= new[-1] & (_evidence(gains[best], left[-1, -1], n - step - 2) > needed)
+        going &= (step == 0) | (gains[best] > LEAST_GAIN * left[-1, -1])
         swept = left - jnp.outer(left[best], left[best]) / left[best, best]
         return jnp.where(going, swept, left), chosen.at[best].max(going), going
 

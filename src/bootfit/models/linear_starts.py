@@ -77,8 +77,8 @@ def starts(objective: RegressionObjective, sample: Sample, anchored: Array, pivo
         population = jax.vmap(objective.population.start)
         columns.append(population(means[:, :d], covs[:, :d, :d])[which])
     starts = jnp.concatenate(columns, axis=1)
-    if objective.law.additive:
-        return starts
+    if objective.law.additive:  # a mixture's passes cost too much to try them all
+        return starts if objective.population.mixture is None else starts[:3]
     # Counts need a mean that is positive everywhere. With one parameter held, the other sees to it.
     lifted = starts.at[:, 0].add(jnp.sum(abs(slopes) * abs(jnp.stack(sample.rows.x)).max(1), 1))
     return jnp.concatenate([starts[:1], starts[FLAT:], lifted[:1]])
