@@ -66,7 +66,11 @@ def score(folder, name, start):
     table, (y, *x) = read_nist(folder / f"{name}.dat")
     y, x = (np.log(y), tuple(x)) if name == "Nelson" else (y, x[0])
     try:
-        fit = bootfit.fit_curve(MODELS[name], x, y, table[:, start])
+        given = [None] * len(table) if start is None else table[:, start]
+        fit = bootfit.fit_curve(MODELS[name], x, y, given)
     except bootfit.FitError:
         return None
+    if start is None and name in ("ENSO", "MGH17"):  # their components are not in ascending order
+        found, certified = (np.sort(abs(v)) for v in (values(fit.params), table[:, 2]))
+        return digits(found, certified), digits(np.sort(values(fit.stderr)), np.sort(table[:, 3]))
     return digits(values(fit.params), table[:, 2]), digits(values(fit.stderr), table[:, 3])

@@ -9,10 +9,12 @@ import bootfit
 LAYERS = [
     "errors",
     "core",
+    "functions",
     "models",
     "inputs",
     "batch",
     "inference",
+    "starts",
     "files",
     "reports",
     "plots",

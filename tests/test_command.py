@@ -236,3 +236,13 @@ def test_shares_truncation_and_a_covariance(run):
         assert slope(options) == pytest.approx(bootfit.fit_line(X, Y, **given).params["slope"])
     in_dex = bootfit.fit_line(X, np.log10(Y), yerr=0.05 / np.log(10))
     assert slope("--yerr 5% --log-y") == pytest.approx(in_dex.params["slope"])
+
+
+def test_a_curve(run):
+    write(x=X, y=8 * X / (3 + X) + 0.01 * np.sin(9 * X))
+    command = "curve t.csv --x x --y y --model 'top*x/(half + x)' --bounds half=0,inf"
+    found = json.loads(run(f"{command} --bootstrap 200 --json --plot fit.png --save fit.npz").out)
+    assert found["params"] == pytest.approx({"top": 8, "half": 3}, rel=0.01)
+    assert found["formula"] == "top*x/(half + x)" and Path("fit.png").exists()
+    assert bootfit.load("fit.npz").fit.predict(3) == pytest.approx(4, rel=0.01)
+    assert "needs an operator" in run("curve t.csv --x x --y y --model '2x'", 2).err

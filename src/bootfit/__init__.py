@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from bootfit.errors import FitError, FitWarning, InputError
 
 if TYPE_CHECKING:
-    from bootfit import core, files, models, plots, reports
+    from bootfit import core, files, functions, models, plots, reports
     from bootfit.files import read_image, read_table
     from bootfit.fitting.assembled import fit
     from bootfit.fitting.linear import fit_line, fit_plane
@@ -35,6 +35,7 @@ __all__ = [
     "fit_plane",
     "fit_polynomial",
     "fit_surface",
+    "functions",
     "load",
     "log10",
     "models",

@@ -15,7 +15,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from bootfit.batch.compiler import cpu_options
 from bootfit.core.solution import arithmetic
 from bootfit.errors import InputError
-from bootfit.models.tracing import all_equations
+from bootfit.models.structure import all_equations
 
 #: Rows × lanes in one chunk on a CPU: enough to hide the cost of a launch, and still in cache.
 #: A power of two would make the rows of a solver's state collide in the cache.

@@ -25,6 +25,8 @@ def of_model(job: Job) -> dict[str, str]:
     if "likelihood" in options:
         options["likelihood"] = job.model.likelihood + " by default" * job.model.is_revised
     options["errors"] = None if job.moved_at is None else "moved"
+    if job.given_start is not None:
+        options |= {"start": job.given_start, "shear": None}
     if job.shared:
         options["shared"] = job.shared
     if job.others is not None:

@@ -22,7 +22,7 @@ from bootfit.models.base import Model
 from bootfit.models.correlation import find_modes
 from bootfit.models.evaluation import can_be_fenced
 from bootfit.models.noise import Unavailable
-from bootfit.models.tracing import Traced
+from bootfit.models.tracing import Traced, traces_in
 
 #: Up to this many members are solved one by one, with the program that a single fit compiles.
 FEW_MEMBERS = 8
@@ -30,6 +30,8 @@ FEW_MEMBERS = 8
 SEARCH_SHARE = 0.5
 #: Rows with which a user's function is traced.
 EXAMPLE_ROWS = 2
+#: How many rows' worth of work a row of a mixture is.
+MIXTURE_COST = 32
 
 
 @dataclass(frozen=True)
@@ -47,6 +49,8 @@ class Job:
     scale_errors: bool | str = "auto"
     #: For each member, a factor on the given errors.
     error_scale: np.ndarray | None = None
+    #: The starts that identify the job, where a search has put better ones in the model.
+    given_start: Any = None
     #: For each member, the θ to whose fitted values its errors are moved, or NaN.
     moved_at: np.ndarray | None = None
     #: The labels of the parameters that all the members share.
@@ -63,7 +67,7 @@ class Job:
 
     @property
     def traces(self) -> list[Traced]:
-        return jax.tree.leaves(self.functions.double, is_leaf=lambda t: isinstance(t, Traced))
+        return traces_in(self.functions.double)
 
     @property
     def has_code(self) -> bool:
@@ -155,13 +159,16 @@ class Job:
 
     def footprint(self, size: int) -> int:
         """How many rows' worth of a chunk one data set of this padded size takes."""
-        return size if self.dataset.ycov is None else size * max(size // 16, 1)
+        if self.dataset.ycov is not None:
+            return size * max(size // 16, 1)
+        # A few slow descents keep a whole chunk waiting, which these passes cannot afford.
+        return size * (MIXTURE_COST if self.model.likelihood == "mixture" else 1)
 
     def width(self, size: int, count: int) -> int:
         """How many of ``count`` data sets of this padded size to search together."""
         if count == 1 or (count <= FEW_MEMBERS and self.placement.on_cpu):
             return 1
-        lanes = self.placement.lanes(self.footprint(size), SEARCH_SHARE)
+        lanes = self.placement.lanes(size, SEARCH_SHARE * size / self.footprint(size))
         devices = len(self.placement.devices)
         # An accelerator's chunk can be far larger than the whole job, and so can a costly one.
         fitted = self.model.whole or not self.placement.on_cpu
@@ -262,7 +269,7 @@ class Job:
         return select(self.launch(programs.at_optima, lanes, of=function), slice(len(members)))
 
     def member(self, index: int) -> Self:
-        fields = ("model", "error_scale", "moved_at", "others")
+        fields = ("model", "error_scale", "given_start", "moved_at", "others")
         own = select({name: getattr(self, name) for name in fields}, [index])
         return replace(self, dataset=self.dataset.member(index), shared=(), **own)
 

@@ -132,7 +132,9 @@ class ReplicateSource:
     @property
     def lanes(self) -> int:
         placement, size = self.job.placement, int(self.job.dataset.sizes[self.members[0]])
-        lanes = placement.lanes(max(self.job.footprint(size), self.fits["theta"].shape[1] ** 2))
+        lanes = placement.lanes(
+            max(size, self.fits["theta"].shape[1] ** 2), size / self.job.footprint(size)
+        )
         # The compiler rewrites an axis of length 1 in a way that breaks up the rows' loop.
         lanes = max(lanes, 2 * len(placement.devices))
         # An accelerator's chunk can be far larger than the whole job.

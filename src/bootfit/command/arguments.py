@@ -29,7 +29,7 @@ EXIT_CODES = (
 
 
 def parse(argv: Sequence[str] | None) -> Namespace:
-    about = "Fit lines, planes and surfaces to a table, with intervals and bootstraps."
+    about = "Fit lines, planes, curves and surfaces to a table, with intervals and bootstraps."
     parser = ArgumentParser("bootfit", description=about, epilog=EXIT_CODES)
     parser.add_argument("--version", action="version", version=f"bootfit {__version__}")
     commands = parser.add_subparsers(dest="command", required=True)
@@ -39,22 +39,24 @@ def parse(argv: Sequence[str] | None) -> Namespace:
     demo.add_argument("--no-cache", action="store_true", help="keep no compiled programs")
     demo.set_defaults(distributed=False)
 
+    needed = {"surface": "--z COL ", "curve": "--model FORMULA "}
     for name, formula in (
         ("line", "y = intercept + slope (x - pivot), with intrinsic scatter"),
         ("plane", "a line with several predictors"),
+        ("curve", "y = a formula in x, with no need of start values"),
         ("surface", "a polynomial in x and y, through scattered points or a FITS image"),
     ):
         command = commands.add_parser(
             name,
             help=formula,
             description=f"Fit {formula}. A column is a name, or a number from 1.",
-            usage=f"bootfit {name} FILE --x COL --y COL {'--z COL ' * (name == 'surface')}...",
+            usage=f"bootfit {name} FILE --x COL --y COL {needed.get(name, '')}...",
             epilog=EXIT_CODES,
             allow_abbrev=False,
         )
         command.add_argument("file", metavar="FILE", help="a table, or - for standard input")
         _add_columns(command.add_argument_group("columns").add_argument, name)
-        add_model = _add_surface if name == "surface" else _add_linear
+        add_model = {"surface": _add_surface, "curve": _add_curve}.get(name, _add_linear)
         add = command.add_argument_group("model").add_argument
         add_model(add, name)
         _add_noise(add)
@@ -97,7 +99,7 @@ def _add_columns(add: Add, command: str) -> None:
             add(f"--log-{axis}", action="store_const", const=[], help=meaning)
     add("--weights", metavar="COL", help="relative weights: inverse variances, or sampling weights")
     add("--counts", metavar="COL", help="how many times each row was observed")
-    if not surface:
+    if command in ("line", "plane"):
         add("--rho", metavar="COL", help="correlation of the x and y errors, or a constant")
     for side in ("upper", "lower"):
         meaning = f"flags the {side} limits on {'yz'[surface]}: 1, true, < or >"
@@ -118,6 +120,17 @@ def _add_linear(add: Add, command: str) -> None:
         metavar="X",
         help="the x of the intercept, as fitted: with --log-x, give 2.3 for 200",
     )
+
+
+def _add_curve(add: Add, command: str) -> None:
+    add("--model", required=True, metavar="FORMULA", help="such as 'a*exp(-x/tau) + c'")
+    several = {"nargs": "+", "action": "extend"}
+    add("--start", type=_setting, metavar="NAME=VALUE", help="any that you know", **several)
+    add("--bounds", type=_range, metavar="NAME=LOW,HIGH", help="such as tau=0,inf", **several)
+    add(
+        "--search", choices=("auto", "local", "global"), default="auto", help="for the best minimum"
+    )
+    add("--scatter", action="store_true", help="also fit an intrinsic scatter along y")
 
 
 def _add_noise(add: Add) -> None:
@@ -227,7 +240,7 @@ def _conflict(args: Namespace) -> str | None:
     for axis in "yz" if args.command == "plane" else "xyz":
         if len(getattr(args, axis, None) or ()) > 1:
             return f"give --{axis} once; bootfit plane takes several --x"
-    if args.command != "surface" and len(args.pivot or [0]) not in (1, len(args.x)):
+    if args.command in ("line", "plane") and len(args.pivot or [0]) not in (1, len(args.x)):
         return "give one --pivot, or one for each --x"
     return None
 
@@ -267,6 +280,16 @@ def _read_prior(text: str) -> tuple[str, tuple[float, ...]]:
 
 
 _prior = _checked(_read_prior, lambda pair: pair[0] and len(pair[1]) == 2, "NAME=VALUE,ERROR")
+
+
+def _read_range(text: str) -> tuple[str, tuple[float | None, ...]]:
+    name, _, ends = text.rpartition("=")
+    return name.strip(), tuple(
+        float(end) if end.strip() else None for end in re.split("[,:]", ends)
+    )
+
+
+_range = _checked(_read_range, lambda pair: pair[0] and len(pair[1]) == 2, "NAME=LOW,HIGH")
 
 
 def _devices(text: str) -> int | str:

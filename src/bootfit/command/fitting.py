@@ -1,4 +1,4 @@
-"""``bootfit line``, ``plane`` and ``surface``: read, fit, resample and report."""
+"""``bootfit line``, ``plane``, ``curve`` and ``surface``: read, fit, resample and report."""
 
 import sys
 from argparse import Namespace
@@ -72,6 +72,10 @@ def _fit(args: Namespace, columns: Columns) -> Any:
         degree = args.degree[0] if len(args.degree) == 1 else tuple(args.degree)
         options |= {"degree": degree, "origin": tuple(args.origin), "scatter": args.scatter}
         return bootfit.fit_surface("x", **options)
+    if args.command == "curve":
+        named = {"start": dict(args.start or ()), "bounds": dict(args.bounds or ())}
+        options |= {"scatter": args.scatter, "search": args.search, **named}
+        return bootfit.fit_curve(args.model, "x", **options)
     pivot = args.pivot or [0.0]
     options |= {
         "likelihood": args.likelihood,

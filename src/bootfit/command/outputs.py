@@ -45,7 +45,7 @@ def draw_figures(args: Namespace, result: Any) -> None:
     fit = getattr(result, "fit", result)
     if args.plot:
         labels = {axis: text for axis in "xy" if (text := getattr(args, f"{axis}label"))}
-        if args.command == "line" or (args.command == "plane" and len(args.x) == 1):
+        if args.command != "surface" and len(args.x) == 1:
             save_figure(args.plot, "curve", result, labels, level=args.level, method=args.interval)
         else:
             save_figure(args.plot, "plot", fit, labels)

@@ -161,6 +161,11 @@ class Objective(ABC):
         """Terms e whose 2 Σ ∇e ∇eᵀ is the row's Gauss–Newton curvature."""
         raise NotImplementedError("this objective is searched by its Hessian")
 
+    @property
+    def has_kinks(self) -> bool:
+        """Whether its gradient may jump."""
+        return False
+
     def starts_needed(self, n: Array) -> ArrayLike:
         """How many starts to try on ``n`` rows even if the first converges."""
         return 1

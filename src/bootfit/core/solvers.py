@@ -14,7 +14,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from bootfit.core import newton
+from bootfit.core import kinks, newton
 from bootfit.core.data import Sample, choose
 from bootfit.core.linalg import diagonal
 from bootfit.core.objective import Expansion, Objective
@@ -29,7 +29,7 @@ with warnings.catch_warnings():
 #: A jaxopt solver class, a ``functools.partial`` of one with options, or the name of one.
 StockSolver = str | Callable[..., Any]
 
-MOST_REJECTIONS = 12
+MOST_REJECTIONS, TRIES_AT_A_KINK = 12, 5
 #: How often a stock solver starts again with the reference at its last answer.
 STOCK_ROUNDS = 12
 
@@ -49,6 +49,8 @@ class NewtonState(NamedTuple):
     damping: Array
     damping_scale: Array
     rejections: Array
+    #: The last one that a step ran into from here, for an objective that has any.
+    kink: kinks.Kink | None
 
 
 @dataclass(eq=False)
@@ -103,6 +105,9 @@ class Newton:
             damping=number(1e-12 if objective.form.quadratic else 1e-3),
             damping_scale=jnp.zeros_like(init_params),
             rejections=zero,
+            kink=kinks.Kink(jnp.zeros_like(init_params), number(0))
+            if objective.has_kinks
+            else None,
         )
 
     def update(
@@ -139,14 +144,28 @@ class Newton:
         # Nielsen's rule: relax smoothly after a good step, tighten ever faster after bad ones.
         relax = jnp.maximum(0.1, 1 - (2 * jnp.minimum(quality, 1) - 1) ** 3)
         relax = jnp.where(state.iter_num == 0, 1, relax)
-        damping = state.damping * jnp.where(accept, relax, (2 << rejections).astype(n.dtype))
+        growth, kink, smooth = (2 << rejections).astype(n.dtype), state.kink, jnp.asarray(True)
+        if kink is not None:
+            met = kinks.Kink.between(at, tried, state.trial - theta)
+            stop = kinks.direction(objective, theta, at, met)
+            blocked = finite & ~accept & stop.on_kink
+            kink = choose(accept, jax.tree.map(jnp.zeros_like, kink), choose(blocked, met, kink))
+            decrement = jnp.where(blocked, jnp.minimum(stop.decrement, decrement), decrement)
+            # A kink explains a few failures; damping would only slow the steps along it.
+            growth = jnp.where(blocked & (rejections <= TRIES_AT_A_KINK), 1, growth)
+            smooth = ~jnp.any(kink.jump, 0)
+        damping = state.damping * jnp.where(accept, relax, growth)
         damping = jnp.maximum(damping, jnp.finfo(theta.dtype).eps ** 1.5)
         scale = jnp.maximum(abs(diagonal(at.curvature)), 0.5 * state.damping_scale)
         weights = objective.damping_weights(theta, scale, attempt)
-        step = newton.direction(objective, theta, at, damping * weights).step
+        if kink is None:
+            step = newton.direction(objective, theta, at, damping * weights).step
+        else:
+            step = kinks.direction(objective, theta, at, kink, damping * weights).step
         trial = newton.advance(objective, theta, step)
         step = trial - theta
         gain = -jnp.sum(step * (at.gradient + 0.5 * jnp.sum(at.curvature * step[:, None], 0)), 0)
+        gain = gain if kink is None else gain - kink.rise(step)
 
         dispersion = objective.dispersion(at.value, n)
         floor = newton.rounding_floor(objective, theta, at)
@@ -168,12 +187,15 @@ class Newton:
                 at=at,
                 decrement=decrement,
                 definite=definite,
-                close=definite & (decrement <= near + summing + jnp.sqrt(floor * dispersion)),
+                close=definite
+                & smooth
+                & (decrement <= near + summing + jnp.sqrt(floor * dispersion)),
                 trial=trial,
                 predicted_gain=jnp.maximum(gain, jnp.finfo(theta.dtype).tiny),
                 damping=damping,
                 damping_scale=scale,
                 rejections=rejections,
+                kink=kink,
             ),
         )
 

@@ -21,6 +21,7 @@ from bootfit.core.solvers import StockSolver
 from bootfit.errors import InputError
 from bootfit.fitting import settings
 from bootfit.inference.corrections import corrected
+from bootfit.inference.solved import Solved
 from bootfit.inputs.columns import Column, column_names, in_unit, map_in_order, read_column
 from bootfit.inputs.covariance import read_ycov
 from bootfit.inputs.dataset import Dataset
@@ -34,6 +35,7 @@ from bootfit.models.base import Model
 from bootfit.models.combinations import NO_UNCERTAINTY
 from bootfit.models.noise import Noise
 from bootfit.results.loading import result_of
+from bootfit.starts.search import solve_from_best_starts
 
 
 class Options(TypedDict, total=False):
@@ -211,12 +213,25 @@ def make_job(
     return Job(model, dataset, placement, function, **chosen).traced()  # type: ignore[arg-type]
 
 
-def run_job(job: Job, options: Options) -> Any:
+def run_job(job: Job, options: Options, unknown: tuple[str, ...] = (), search: str = "auto") -> Any:
+    """For a user's model, ``unknown`` names the parameters that have no start."""
+    if search not in ("auto", "local", "global"):
+        raise InputError(f'search must be "auto", "local" or "global"; got {search!r}')
     job = job.in_precision(options.get("dtype") or "float64")
     # A single fit is not worth sharing, and one process may want one that the others do not.
     placement = job.placement if job.dataset.shape else replace(job.placement, across_hosts=False)
-    fits = solve_all(job, Run(placement, options.get("checkpoint"), options.get("progress")))
-    return result_of(corrected(*with_settled_errors(job, fits))).raise_for_status()
+    run, shared = Run(placement, options.get("checkpoint"), options.get("progress")), job.shared
+    if not job.traces:
+        fits = solve_all(job, run)
+    else:
+        job, fits = solve_from_best_starts(replace(job, shared=()), run, unknown, search)
+        job = replace(job, shared=shared) if shared else job
+        fits = solve_all(job, run, fits) if shared else fits
+    notes = {name: fits[name] for name in ("start_replaced",) if name in fits}
+    solved = corrected(*with_settled_errors(job, fits))
+    return result_of(
+        Solved(solved.job, {**solved.fits, **notes}, solved.remembered)
+    ).raise_for_status()
 
 
 def _dataset(columns: Data, options: Options, points: tuple[int, ...] | None) -> Dataset:

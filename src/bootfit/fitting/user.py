@@ -1,6 +1,7 @@
 """Fitting a user's own curve or likelihood."""
 
 import inspect
+import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Unpack
@@ -12,11 +13,13 @@ from bootfit import models
 from bootfit.batch.devices import double_precision
 from bootfit.batch.job import Job
 from bootfit.core.data import Data, Relative
+from bootfit.core.parameters import Parameters
 from bootfit.errors import InputError
 from bootfit.fitting.common import Options, Reader, RegressionOptions, make_job, run_job
 from bootfit.fitting.settings import pairs
 from bootfit.inputs.columns import Column, column_names, map_in_order
 from bootfit.inputs.dataset import row_type
+from bootfit.models.formula import Formula
 from bootfit.models.tracing import WRONG_SHAPE
 from bootfit.results.fit import Fit
 
@@ -25,7 +28,7 @@ MOST_VARIABLES = 1000
 
 
 def fit_curve(
-    f: Callable[..., Any],
+    f: Callable[..., Any] | str,
     x: Any,
     y: Any,
     start: Mapping[str, Any] | Sequence[float] | None = None,
@@ -36,6 +39,7 @@ def fit_curve(
     bounds: Mapping[str, tuple[Any, Any]] | None = None,
     fixed: Mapping[str, Any] | None = None,
     likelihood: str | None = None,
+    search: str = "auto",
     **options: Unpack[RegressionOptions],
 ) -> Fit:
     """Fit y = f(x, **params) by maximum likelihood, which by default is least squares.
@@ -43,11 +47,13 @@ def fit_curve(
     Parameters
     ----------
     f
-        Written with ``jax.numpy``. It may use the whole of x, as a convolution or an ODE does.
+        A formula such as ``"a*exp(-x/tau) + c"``, or a function written with ``jax.numpy``. That
+        may use the whole of x, as a convolution or an ODE does.
     x
         An array or, for several variables, a tuple or dict of arrays.
     start
-        Start values by name, or in the order of ``f``'s arguments; 1 by default.
+        Start values by name, or in the order of ``f``'s arguments. Any that are missing or None
+        are found by a global search.
         An array makes an array parameter, unless it has a value for each fit of a batch.
     xerr, yerr
         1σ errors, or ``bootfit.relative``. Without either, the noise is estimated from the
@@ -58,11 +64,15 @@ def fit_curve(
         By name: ``(low, high)``, where None is no bound; and values to hold.
     likelihood
         ``"york"`` or, with a scatter, ``"vertical"`` takes ``xerr`` only to first order.
+    search
+        ``"auto"`` searches globally if the start fails, or the data reject its minimum while
+        another fits. ``"local"`` never does, and ``"global"`` always.
     """
     read = Reader(options)
     y = read("y", y)
-    start = start if isinstance(start, Mapping) else _named_start(f, start)
-    if scatter and "scatter" in inspect.signature(f).parameters:
+    f = _function(f, x)
+    start, unknown = _completed(_named_start(f, start, fixed), bounds)
+    if scatter and "scatter" in start:
         raise InputError("f has a parameter named scatter, so scatter=True cannot add one")
     choices = {"likelihood": likelihood, **read.choices()}
     model = models.Curve(f, start, _bounds(start, bounds), fixed, bool(scatter), **choices)
@@ -79,23 +89,22 @@ def fit_curve(
     # As in curve_fit, a function that indexes or sums x takes the first axis as its variables.
     matrix = not isinstance(x, tuple | str | Mapping) and not column_names(x) and np.ndim(x) == 2
     if not matrix:
-        return run_job(job_for(x, xerr), options)
+        return run_job(job_for(x, xerr), options, unknown, search)
     job = _by_numbers(lambda: job_for(x, xerr), takes_vector, y.shape == np.shape(x))
     each = not isinstance(xerr, Relative) and np.ndim(xerr) > 0
-    return run_job(
-        job or job_for(tuple(x), tuple(xerr) if each else xerr),
-        options,
-    )
+    job = job or job_for(tuple(x), tuple(xerr) if each else xerr)
+    return run_job(job, options, unknown, search)
 
 
 def fit_likelihood(
     log_prob: Callable[[dict[str, Any], Any], Any],
     rows: Any,
-    start: Mapping[str, Any],
+    start: Mapping[str, Any] | Sequence[str],
     *,
     bounds: Mapping[str, tuple[Any, Any]] | None = None,
     fixed: Mapping[str, Any] | None = None,
     priors: Mapping[str, tuple[Any, Any]] | None = None,
+    search: str = "auto",
     **options: Unpack[Options],
 ) -> Fit:
     """Maximise Σ ``log_prob(params, row)`` over the rows.
@@ -107,11 +116,16 @@ def fit_likelihood(
     rows
         An array, or a dict, tuple or table of arrays, with the points on the last axis.
         ``row`` has the same structure.
-    start, bounds, fixed, priors
+    start
+        A value or None for each parameter, by name; or just their names.
+    bounds, fixed, priors, search
         As for ``fit_curve``.
     """
+    if isinstance(start, list | tuple) and all(isinstance(name, str) for name in start):
+        start = dict.fromkeys(start)
     if not isinstance(start, Mapping):
         raise InputError('start must give the parameters by name, as in {"rate": 1.0}')
+    start, unknown = _completed(start, bounds)
     priors, read = pairs("priors", priors, "(1.5, 0.03)"), Reader(options, Options)
     model = models.Likelihood(log_prob, start, _bounds(start, bounds), fixed, priors=priors)
     columns = read.tree("rows", rows)
@@ -131,7 +145,7 @@ def fit_likelihood(
     matrix = max(map(len, shapes)) > 1 and len({shape[:1] for shape in shapes}) == 1
     job = _by_numbers(lambda: job_for(columns), takes_vector) if matrix else job_for(columns)
     vectors = map_in_order(lambda c: replace(c, inner=c.values.ndim - 1), columns)
-    return run_job(job or job_for(vectors), options)
+    return run_job(job or job_for(vectors), options, unknown, search)
 
 
 def _by_numbers(
@@ -178,12 +192,57 @@ def _bounds(start: Mapping[str, Any], bounds: Any) -> dict[str, tuple[Any, Any]]
     }
 
 
-def _named_start(f: Callable[..., Any], values: Sequence[float] | None) -> dict[str, Any]:
-    parameters = list(inspect.signature(f).parameters.values())[1:]
-    names = [p.name for p in parameters if p.kind != p.VAR_POSITIONAL]
-    values = [1.0] * len(names) if values is None else values
-    if len(names) < len(parameters):
-        names += [f"p{k}" for k in range(len(names), len(values))]
-    if len(values) > len(names):
-        raise InputError(f"start has {len(values)} values, but f has {len(names)} parameters")
-    return dict(zip(names, values, strict=False))
+def _function(f: Any, x: Any) -> Callable[..., Any]:
+    if isinstance(f, str):
+        listed = isinstance(x, list) and all(isinstance(name, str) for name in x)
+        if names := x if listed else [] if hasattr(x, "name") else column_names(x):
+            return Formula(f, tuple(map(str, names)))
+        if isinstance(x, tuple) and any(isinstance(v, str) or np.ndim(v) for v in x):
+            return Formula(f, tuple(f"x{k + 1}" for k in range(len(x))))
+        # A column may go by its own name, unless the formula says x.
+        return Formula(f, ("x", x) if isinstance(x, str) and not re.search(r"\bx\b", f) else ("x",))
+    if not callable(f) or hasattr(f, "param_names"):
+        raise InputError(
+            "f must be a formula, or a function written with jax.numpy; an astropy or lmfit model "
+            'computes with NumPy, so write it out, as in "amp*exp(-(x - mean)^2/(2*sd^2))"'
+        )
+    return f
+
+
+def _named_start(f: Any, given: Any, fixed: Mapping[str, Any] | None) -> dict[str, Any]:
+    """The starts by name, with None for a parameter that needs one and has none."""
+    if isinstance(f, Formula):
+        names, needed, open_ended = list(f.parameters), list(f.parameters), False
+        Parameters.scalars(names).check("start", given if isinstance(given, Mapping) else ())
+        Parameters.scalars([*names, "scatter"]).check("fixed", fixed)
+    else:
+        arguments = list(inspect.signature(f).parameters.values())[1:]
+        named = [p for p in arguments if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
+        names, needed = [p.name for p in named], [p.name for p in named if p.default is p.empty]
+        open_ended = any(p.kind == p.VAR_POSITIONAL for p in arguments)
+    if given is None:
+        return dict.fromkeys(names)
+    if not isinstance(given, Mapping):
+        names += [f"p{k}" for k in range(len(names), len(given) * open_ended)]
+        if len(given) > len(names):
+            raise InputError(f"start has {len(given)} values, but f has {len(names)} parameters")
+        given = dict(zip(names, given, strict=False))
+    missing = [name for name in needed if name not in given and name not in (fixed or ())]
+    if not missing or not set(given) <= set(names):
+        return dict(given)
+    return {name: given.get(name) for name in names if name in given or name in missing}
+
+
+def _completed(start: Mapping[str, Any], bounds: Any) -> tuple[dict[str, Any], tuple[str, ...]]:
+    """The starts with 1, or a value within the bounds, in place of None; and the names of those."""
+    limits = _bounds(start, bounds)
+
+    def placeholder(low: Any, high: Any) -> Any:
+        with np.errstate(invalid="ignore"):
+            low, high = np.asarray(low, float), np.asarray(high, float)
+            inside = np.where(np.isinf(low), high - abs(high) - 1, low + abs(low) + 1)
+            inside = np.where(np.isfinite(high - low), (low + high) / 2, inside)
+        return np.where((low < 1) & (high > 1), 1.0, inside)
+
+    unknown = tuple(name for name, value in start.items() if value is None)
+    return {**start, **{n: placeholder(*limits.get(n, (0, 2))) for n in unknown}}, unknown

@@ -24,6 +24,13 @@ def notes_on(solved: Solved) -> list[str]:
             remedy = _what_was_done(solved) if flag is Flag.OVERDISPERSED else ""
             share = f"{count:,} of {total:,} fits: " * bool(dataset.shape)
             notes.append(share + flag.message + remedy)
+    if (replaced := solved.fits.get("start_replaced", np.zeros(1))).any():
+        notes.append(
+            f"{replaced.sum():,} of {total:,} fits: "
+            * bool(dataset.shape)
+            + "The start values led to no minimum that fits, so a better one was searched for. "
+            'search="local" keeps to the start.'
+        )
     if dataset.blank_errors:
         notes.append(
             f"Limits with a blank error ({dataset.blank_errors:,}) were given the median error "

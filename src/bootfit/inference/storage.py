@@ -19,6 +19,7 @@ from bootfit.inference.profiles import Profiler
 from bootfit.inference.solved import Solved
 from bootfit.inputs.columns import Column, map_in_order
 from bootfit.inputs.dataset import Dataset
+from bootfit.models.formula import Formula
 from bootfit.models.noise import BUILT_IN, Noise, Unavailable, is_users
 
 FIT, BOOTSTRAP = "bootfit fit", "bootfit bootstrap"
@@ -47,6 +48,8 @@ def content_of(solved: Solved, for_file: bool = True) -> dict[str, Any]:
         "dataset": {name: getattr(dataset, name) for name in layout},
         "scale_errors": job.scale_errors,
         "shared": job.shared,
+        "given_start": job.given_start,
+        "formula": job.function.arguments if isinstance(job.function, Formula) else None,
         "fits": fits,
     }
 
@@ -57,6 +60,8 @@ def job_of(
     if content["model"] not in PRESETS:
         raise InputError(f"the file holds an unknown model, {content['model']!r}; upgrade bootfit")
     fits = content["fits"]
+    if function is None and content.get("formula"):
+        function = Formula(*content["formula"])
     make, options = getattr(models, content["model"]), dict(content["options"])
     if "noise" in options and options["noise"].lower() not in BUILT_IN:
         options["noise"] = noise or Unavailable(options["noise"])
@@ -73,6 +78,7 @@ def job_of(
         scale_errors=content["scale_errors"],
         error_scale=fits.get("error_scale"),
         moved_at=fits.get("moved_at"),
+        given_start=content.get("given_start"),
         shared=content.get("shared", ()),
         others=(fits["others_design"], fits["others_centres"]) if "others_design" in fits else None,
     ).traced()

@@ -33,6 +33,9 @@ class Part:
     def with_function(self, function: Any) -> Self:
         return self
 
+    def with_start(self, start: Mapping[str, Any]) -> Self:
+        return self
+
     def as_whole(self) -> Self:
         return self
 

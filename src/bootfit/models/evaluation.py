@@ -4,7 +4,8 @@ Two things are added to each operation, and neither changes a value:
 
 - A fence, so that a compiler with leave to reorder our sums cannot reorder the user's steps.
 - Where a row sits on a singular point whatever the parameters are, as x = 0 does in (x/c)^h, the
-  derivative is 0. The chain rule would give 0 × ∞.
+  derivative is 0. The chain rule would give 0 × ∞. So it is where an exponential overflows on
+  its way to a finite value.
 """
 
 from collections.abc import Callable, Container
@@ -16,10 +17,11 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.extend import core as jaxprs
 
+from bootfit.models.structure import CALLS, GROWING, inner_jaxprs, tames_overflow
+
 _ARITHMETIC = {"add", "sub", "mul", "div", "square", "integer_pow", "reduce_sum", "dot_general"}
 _ELEMENTWISE = {"add", "sub", "mul", "div", "neg", "abs", "max", "min", "exp", "log", "tanh", "pow"}
 _ELEMENTWISE |= {"sqrt", "square", "integer_pow", "logistic", "select_n", "convert_element_type"}
-_CALLS = {"jit", "pjit", "closed_call"}
 #: The operand at whose 0 each of these, or its derivative, is infinite.
 _SINGULAR_OPERAND = {"pow": 0, "sqrt": 0, "cbrt": 0, "rsqrt": 0, "log": 0, "div": 1}
 
@@ -36,19 +38,15 @@ class _Value(NamedTuple):
 def evaluate(jaxpr: Any, inputs: list[Array], parameters: Container[int], zero: Any) -> Array:
     """The output for ``inputs``, constants first. ``zero`` is hidden from the compiler, or None."""
     values = [_Value(a, True, None) if k in parameters else _data(a) for k, a in enumerate(inputs)]
-    return _run(jaxpr, values, zero)[0].array
+    return _run(jaxpr, values, zero, tames_overflow(jaxpr))[0].array
 
 
 def can_be_fenced(equation: Any) -> bool:
     """False for a loop, a branch or a function with its own rule, which run as they are."""
-    return equation.primitive.name in _CALLS or not inner_jaxprs(equation)
+    return equation.primitive.name in CALLS or not inner_jaxprs(equation)
 
 
-def inner_jaxprs(equation: Any) -> list[Any]:
-    return [entry for entry in jax.tree.leaves(equation.params) if hasattr(entry, "eqns")]
-
-
-def _run(jaxpr: Any, inputs: list[_Value], zero: Any) -> list[_Value]:
+def _run(jaxpr: Any, inputs: list[_Value], zero: Any, tames: bool) -> list[_Value]:
     known = dict(zip([*jaxpr.constvars, *jaxpr.invars], inputs, strict=True))
 
     def read(variable: Any) -> _Value:
@@ -58,17 +56,17 @@ def _run(jaxpr: Any, inputs: list[_Value], zero: Any) -> list[_Value]:
 
     for equation in jaxpr.eqns:
         operands = [read(variable) for variable in equation.invars]
-        if equation.primitive.name in _CALLS:
+        if equation.primitive.name in CALLS:
             (inner,) = inner_jaxprs(equation)
             constants = map(_data, getattr(inner, "consts", ()))
-            results = _run(getattr(inner, "jaxpr", inner), [*constants, *operands], zero)
+            results = _run(getattr(inner, "jaxpr", inner), [*constants, *operands], zero, tames)
         else:
-            results = _apply(equation, operands, zero)
+            results = _apply(equation, operands, zero, tames)
         known.update(zip(equation.outvars, results, strict=True))
     return [read(variable) for variable in jaxpr.outvars]
 
 
-def _apply(equation: Any, operands: list[_Value], zero: Any) -> list[_Value]:
+def _apply(equation: Any, operands: list[_Value], zero: Any, tames: bool) -> list[_Value]:
     name, arrays = equation.primitive.name, [operand.array for operand in operands]
     moves = any(operand.moves for operand in operands)
     elementwise = name in _ELEMENTWISE or not any(
@@ -76,6 +74,9 @@ def _apply(equation: Any, operands: list[_Value], zero: Any) -> list[_Value]:
     )
     pole = _pole(equation, operands) if elementwise else None
     tests = [] if pole is None else [pole]
+    overflows = tames and elementwise and name in GROWING
+    if overflows:
+        tests.append(lambda given=arrays: _is_huge(_bind(equation, lax.stop_gradient(given))[0]))  # type: ignore[misc]
     if elementwise:
         tests += [_still_at(o, jnp.isinf) for o in operands if o.may_be_infinite and o.is_still]
 
@@ -93,9 +94,8 @@ def _apply(equation: Any, operands: list[_Value], zero: Any) -> list[_Value]:
         results = [_freeze(frozen, result) for result in results]
 
     is_still = _stillness(name, operands, tests) if elementwise else None
-    infinite = (pole is not None and name not in ("sqrt", "cbrt")) or any(
-        operand.may_be_infinite for operand in operands
-    )
+    infinite = overflows or (pole is not None and name not in ("sqrt", "cbrt"))
+    infinite |= any(operand.may_be_infinite for operand in operands)
     return [_Value(r, moves, is_still if moves else _always, infinite) for r in results]
 
 
@@ -164,6 +164,11 @@ def _always() -> bool:
 
 def _is_zero(array: Any) -> Any:
     return array == 0
+
+
+def _is_huge(array: Any) -> Any:
+    """So large that its derivatives would overflow."""
+    return abs(array) > float(jnp.finfo(array.dtype).max) ** 0.9
 
 
 def _is_float(array: Any) -> bool:

@@ -15,11 +15,19 @@ from bootfit.core.data import Data, Sample, float_type
 from bootfit.core.objective import STATIC, Coordinates, Form
 from bootfit.core.status import Status
 from bootfit.errors import InputError
+from bootfit.models.formula import Formula
 from bootfit.models.mean import Mean, ScaledMean
 from bootfit.models.objective import RegressionObjective
-from bootfit.models.rows import Row, variables
+from bootfit.models.rows import Row, dot, variables
 from bootfit.models.tracing import WRONG_SHAPE, Traced, trace
-from bootfit.models.user import ATTEMPTS, Untraced, UserCode, relative_damping
+from bootfit.models.user import (
+    ATTEMPTS,
+    Untraced,
+    UserCode,
+    has_kinks,
+    just_inside,
+    relative_damping,
+)
 from bootfit.models.whole import entry_of, mixes_rows
 
 
@@ -35,6 +43,8 @@ class FunctionMean(UserCode, Mean):  # type: ignore[override, misc]
 
     #: Set by ``bind``. The function is then a dict of traces, by the length of x.
     whole: bool = field(default=False, kw_only=True, metadata=STATIC)
+    #: The matrix that takes θ to the parameters, where those are too nearly redundant to solve for.
+    shear: Any = field(default=None, kw_only=True)
 
     kind = "curve"
     always_stored = ("fixed", "scatter")
@@ -46,7 +56,8 @@ class FunctionMean(UserCode, Mean):  # type: ignore[override, misc]
         return replace(self, whole=True)
 
     def options(self) -> dict[str, Any]:
-        return UserCode.options(self) | ({"whole": True} if self.whole else {})
+        extras = {"whole": self.whole or None, "shear": self.shear}
+        return UserCode.options(self) | {k: v for k, v in extras.items() if v is not None}
 
     def settle(self, data: Data, fixed: Mapping[str, Any], batch: tuple[int, ...]) -> Self:
         return self._with_shapes(fixed, batch)
@@ -90,6 +101,8 @@ class FunctionMean(UserCode, Mean):  # type: ignore[override, misc]
             return None
         if of_row.shape != () or of_row.reverse_only:
             return None
+        if isinstance(self.function.function, Formula):
+            return of_row
         return None if mixes_rows(of_row, traced, x, self._probe_values()) else of_row
 
     def _probe_values(self) -> list[Any]:
@@ -139,6 +152,8 @@ class FunctionMean(UserCode, Mean):  # type: ignore[override, misc]
             status=jnp.int32(Status.OK),
             function=self.function,
             grid=variables(data.grid.x) if self.whole else None,
+            shear=self.shear,
+            bounded=bool(self.bounds),
             **self._start_and_bounds(fixed, ones.dtype),
         )
 
@@ -146,14 +161,20 @@ class FunctionMean(UserCode, Mean):  # type: ignore[override, misc]
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True, kw_only=True)
 class ScaledFunction(ScaledMean):
-    """θ are the user's own parameters, and nothing is scaled: the solver does not need it."""
+    """θ are the user's own parameters, but for any shear. The solver needs no scaling."""
 
     function: Any
     start: Array
     #: All of x, for a function of the whole array. A row's x is then its place in that.
     grid: tuple[Array, ...] | None
+    shear: Array | None
+    bounded: bool = field(metadata=STATIC)
 
     def value(self, theta: Coordinates, x: tuple[Array, ...]) -> Array:
+        if self.shear is not None:
+            theta = [dot(row, theta) for row in self.shear]
+        if self.bounded:
+            theta = just_inside(theta, self.start, self.lower, self.upper)
         if self.grid is None:
             return self.function(tuple(theta), tuple(x)).astype(self.lower.dtype)
         function = self.function[len(self.grid[0])]
@@ -164,6 +185,27 @@ class ScaledFunction(ScaledMean):
             return jax.vmap(self.value, (None, 0))(theta, x)
         return jax.vmap(replace(self, grid=x).value, (None, 0))(theta, (jnp.arange(len(x[0])),))
 
+    def unbounded(self) -> Self:
+        return replace(self, bounded=False)
+
+    def params(self, theta: Array) -> Array:
+        return theta if self.shear is None else self.shear @ theta
+
+    def coordinates(self, params: Array) -> Array:
+        if self.shear is None:
+            return params
+        return jax.scipy.linalg.solve_triangular(self.shear, params, unit_diagonal=True)
+
+    def pin(self, values: Array) -> tuple[Self, Array]:
+        if self.shear is None:
+            return self, values
+        shear = jnp.where(jnp.isnan(values)[:, None], self.shear, jnp.eye(len(values)))
+        return replace(self, shear=shear), values
+
+    @property
+    def has_kinks(self) -> bool:
+        return has_kinks(self.function)
+
     def scaled_rows(self, rows: Row, data: Data) -> Row:
         return rows if self.grid is None else rows._replace(x=(data.grid.places,) * len(rows.x))
 
@@ -171,7 +213,9 @@ class ScaledFunction(ScaledMean):
         return replace(self, function=function)
 
     def starts(self, objective: RegressionObjective, sample: Sample) -> Array:
-        return objective.completed_starts(jnp.tile(self.start, (ATTEMPTS, 1)), sample)
+        return objective.completed_starts(
+            jnp.tile(self.coordinates(self.start), (ATTEMPTS, 1)), sample
+        )
 
     def damping_weights(self, theta: Array, bends: Array, free: Array, attempt: ArrayLike) -> Array:
         return relative_damping(self.start, theta, bends, free, attempt)

@@ -10,12 +10,19 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from bootfit.core.data import Data, Sample, float_type
-from bootfit.core.objective import Coordinates, Form, Objective
+from bootfit.core.objective import STATIC, Coordinates, Form, Objective
 from bootfit.core.status import Status
 from bootfit.errors import InputError
 from bootfit.models.base import Model
 from bootfit.models.tracing import one_row, trace
-from bootfit.models.user import ATTEMPTS, Untraced, UserCode, relative_damping
+from bootfit.models.user import (
+    ATTEMPTS,
+    Untraced,
+    UserCode,
+    has_kinks,
+    just_inside,
+    relative_damping,
+)
 
 
 @jax.tree_util.register_dataclass
@@ -68,6 +75,7 @@ class Likelihood(UserCode, Model):  # type: ignore[override, misc]
             status=jnp.int32(Status.OK),
             rounding=jnp.zeros((), data.weights.dtype),
             function=self.function,
+            bounded=bool(self.bounds),
             **self._start_and_bounds(self.held, data.weights.dtype),
         )
         return self._constrained(objective, Sample(data.rows, data.weights))
@@ -80,9 +88,16 @@ class LikelihoodObjective(Objective):
 
     function: Any
     start: Array
+    bounded: bool = field(metadata=STATIC)
 
     def deviance(self, theta: Coordinates, row: Any) -> Array:
+        if self.bounded:
+            theta = just_inside(theta, self.start, self.lower, self.upper)
         return -2 * self.function(tuple(theta), row).astype(self.lower.dtype)
+
+    @property
+    def has_kinks(self) -> bool:
+        return has_kinks(self.function)
 
     def starts(self, sample: Sample) -> Array:
         return jnp.tile(self.start, (ATTEMPTS, 1))

@@ -98,6 +98,10 @@ class ScaledMean(ABC):
         """The mean ready to hold the values that are not NaN, and the coordinates to hold."""
         return self, values
 
+    @property
+    def has_kinks(self) -> bool:
+        return False
+
     def with_function(self, function: Callable[..., Any] | None) -> Self:
         return self
 

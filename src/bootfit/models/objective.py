@@ -196,6 +196,10 @@ class RegressionObjective(RowLikelihood):
     # Steering and judging, which are mostly the mean's affair
 
     @property
+    def has_kinks(self) -> bool:
+        return self.mean.has_kinks
+
+    @property
     def may_be_multimodal(self) -> ArrayLike:
         return self.law.robust or (self.scatter is not None and ~self.scatter.without_errors)
 

@@ -74,12 +74,15 @@ def Curve(
     order: tuple[str, ...] = (),
     shapes: tuple[tuple[int, ...], ...] | None = None,
     whole: bool = False,
+    shear: Any = None,
     **choices: Any,
 ) -> Regression:
     """y = ``function(x, **params)``. A name in ``fixed`` is a parameter, even without a start."""
     named = dict.fromkeys([*start, *(fixed or ())])
     order = order or tuple(name for name in named if not (scatter and name == "scatter"))
-    mean = FunctionMean(function, start, bounds, order=order, shapes=shapes, whole=whole)
+    mean = FunctionMean(
+        function, start, bounds, order=order, shapes=shapes, whole=whole, shear=shear
+    )
     return _regression(mean, fixed=fixed, scatter=scatter, **choices)
 
 

@@ -153,6 +153,9 @@ class Regression(Model):
     def with_function(self, function: Any) -> Self:
         return replace(self, mean=self.mean.with_function(function))
 
+    def with_start(self, start: Mapping[str, Any]) -> Self:
+        return replace(self, mean=self.mean.with_start(start))
+
     def as_whole(self) -> Self:
         return replace(self, mean=self.mean.as_whole())
 

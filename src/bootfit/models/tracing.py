@@ -11,7 +11,8 @@ from jax.extend import core as jaxprs
 
 from bootfit.core.objective import STATIC
 from bootfit.errors import InputError
-from bootfit.models.evaluation import evaluate, inner_jaxprs
+from bootfit.models.evaluation import evaluate
+from bootfit.models.structure import all_equations, depends_through, inner_jaxprs
 
 _NUMPY_MISTAKES = (jax.errors.TracerArrayConversionError, jax.errors.ConcretizationTypeError)
 #: How tracing fails when a function is handed a number where it expects a vector, or the reverse.
@@ -59,6 +60,10 @@ class Traced:
     def equations(self) -> Iterator[Any]:
         return all_equations(self.computation.jaxpr)
 
+    def depends_through(self, operations: set[str], with_x: bool = False) -> bool:
+        computation = self.computation
+        return depends_through(computation.jaxpr, computation.n_parameters, operations, with_x)
+
     @property
     def reverse_only(self) -> bool:
         """Whether it can be differentiated only in reverse mode, as ODE solvers can."""
@@ -104,6 +109,11 @@ def trace(function: Callable[..., Any], parameters: Any, *others: Any) -> Traced
         closed.jaxpr,
     )
     return Traced(computation, list(closed.consts))
+
+
+def traces_in(function: Any) -> list[Traced]:
+    """A function of the whole array has one for each length."""
+    return jax.tree.leaves(function, is_leaf=lambda entry: isinstance(entry, Traced))
 
 
 def one_row(rows: Any, dtype: Any) -> Any:
@@ -155,13 +165,6 @@ def _derivatives(closed: Any, count: int) -> Any:
         except (TypeError, ValueError, NotImplementedError):
             continue
     return jax.make_jaxpr(along(value, parameters))(*shapes)
-
-
-def all_equations(jaxpr: Any) -> Iterator[Any]:
-    for equation in jaxpr.eqns:
-        yield equation
-        for inner in inner_jaxprs(equation):
-            yield from all_equations(getattr(inner, "jaxpr", inner))
 
 
 def _reverse_only(jaxpr: Any) -> bool:

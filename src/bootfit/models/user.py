@@ -7,15 +7,18 @@ from typing import Any, Self
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 from jax.typing import ArrayLike
 
-from bootfit.core.objective import STATIC
+from bootfit.core.objective import STATIC, Coordinates
 from bootfit.core.parameters import Parameters
-from bootfit.models.tracing import Traced
+from bootfit.models.structure import KINKS
+from bootfit.models.tracing import Traced, traces_in
 
 #: Descents from the user's start, each damped in its own way, before a fit has failed.
 ATTEMPTS = 3
+#: How far inside a bound a function is evaluated, as a share of the way to the start.
+HAIR = 1e-11
 
 
 @jax.tree_util.register_static
@@ -52,6 +55,9 @@ class UserCode:
     def with_function(self, function: Any) -> Self:
         return replace(self, function=function)
 
+    def with_start(self, start: Mapping[str, Any]) -> Self:
+        return replace(self, start=start)
+
     def options(self) -> dict[str, Any]:
         arrays = {"shapes": self.shapes} if any(self.parameters.shapes) else {}
         return {"start": self.start, "bounds": self.bounds, "order": self.order, **arrays}
@@ -71,6 +77,23 @@ class UserCode:
         lower, upper = self.parameters.pairs(self.bounds, (-jnp.inf, jnp.inf), dtype)
         start = self.parameters.vector({**self.start, **fixed}, jnp.nan, dtype)
         return {"start": start, "lower": lower, "upper": upper}
+
+
+def has_kinks(function: Any) -> bool:
+    return any(trace.depends_through(KINKS) for trace in traces_in(function))
+
+
+def just_inside(theta: Coordinates, start: Array, lower: Array, upper: Array) -> tuple[Array, ...]:
+    """θ, but a hair inside any bound that it is on.
+
+    The gradient in σ of σ² vanishes at 0, and would hold σ there whatever the data said.
+    """
+    low, high = (
+        jnp.where(jnp.isinf(bound), bound, bound + HAIR * (start - bound))
+        for bound in (lower, upper)
+    )
+    shifts = (jnp.clip(at, low[k], high[k]) - at for k, at in enumerate(lax.stop_gradient(theta)))
+    return tuple(at + lax.stop_gradient(shift) for at, shift in zip(theta, shifts, strict=True))
 
 
 def relative_damping(

@@ -145,6 +145,8 @@ def _formula(summary: Summary) -> list[str]:
         ]
         scatter = " ± scatter" * summary.model.form.has_scatter
         return [f"{summary.response} = intercept{''.join(terms)}{scatter}"]
+    if summary.formula:
+        return [f"Model: {summary.formula}"]
     if summary.is_polynomial:
         origin = summary.model.mean.origin
         origins = origin if isinstance(origin, tuple) else (origin, origin)

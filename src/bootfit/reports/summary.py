@@ -11,6 +11,7 @@ from bootfit.errors import InputError
 from bootfit.inference import fit_intervals
 from bootfit.inference.intervals import Interval
 from bootfit.inference.peaks import Peak
+from bootfit.models.formula import Formula
 from bootfit.models.noise import Gaussian, StudentT
 from bootfit.reports.rounding import Precision, beside
 
@@ -99,6 +100,11 @@ class Summary:
             return source.interval(self.level, "expanded" if self.boot else "hessian")
 
     @property
+    def formula(self) -> str:
+        function = self.fit._solved.job.function
+        return function.text if isinstance(function, Formula) else ""
+
+    @property
     def response(self) -> str:
         return [*self.fit.labels.values()][-1]
 
@@ -114,7 +120,8 @@ class Summary:
         model, options = self.model, self.model.options()
         if "likelihood" in options:
             options["likelihood"] = model.likelihood
-        shown = ("likelihood", "robust", "noise", "pivot", "degree", "origin", "priors")
+        options |= {"formula": self.formula} if self.formula else {}
+        shown = ("formula", "likelihood", "robust", "noise", "pivot", "degree", "origin", "priors")
         direction = {"scatter_direction": "y"} if model.form.has_scatter else {}
         keys = {"noise": "distribution"}  # "noise" is a polynomial's residual spread
         return {

@@ -21,6 +21,7 @@ from bootfit.errors import FitError, InputError
 from bootfit.inference import bands, fit_intervals, goodness, predictions, storage
 from bootfit.inference.corrections import in_parameters
 from bootfit.inference.derived import Derived, OfParams, first_order
+from bootfit.inference.diagnosis import cause
 from bootfit.inference.intervals import Interval
 from bootfit.inference.methods import methods_of
 from bootfit.inference.notes import notes_on
@@ -80,7 +81,7 @@ class Fit(Presented):
         if self.shape or self.ok:
             return self
         status = Status(int(self._solved.fits["status"][0]))
-        message = f"{status.name.lower()}: {status.message}"
+        message = f"{status.name.lower()}: {cause(self._solved, status)}"
         if status in _INPUT_STATUSES:
             raise InputError(f"{message} ({self.n} rows in use)")
         raise FitError(message, status.name.lower())
