@@ -52,20 +52,21 @@ class _Curve(NamedTuple):
 
 
 def adjusted_x(
-    mean: ScaledMean, theta: Coordinates, row: Row, y_variance: Any
+    mean: ScaledMean, theta: Coordinates, row: Row, y_variance: Any, order: int
 ) -> tuple[Array, ...]:
     """The x that minimises the distance to the point in its errors, descending from its own x."""
     curve = _Curve(mean, theta, row, y_variance)
     still = lax.stop_gradient(curve)
     found = _descend(still)
 
-    # Newton's last step is also what carries the derivatives.
+    # Newton's last steps carry the derivatives, to one more ``order`` each.
     bends = -jax.jacfwd(lambda shift: still.at(shift).step)(found.shift)
     sound = _is_short(found.step) & jnp.all(jnp.diag(bends) > 1e-3)
-    step = jnp.where(sound, curve.at(found.shift).step, 0)
-    bends = jnp.where(sound, bends, jnp.eye(len(step), dtype=step.dtype))
-    step = step / bends[0] if len(step) == 1 else solve_free(bends, step[:, None])[0][:, 0]
-    return curve.x(found.shift + step)
+    bends, shift = jnp.where(sound, bends, jnp.eye(len(bends), dtype=bends.dtype)), found.shift
+    for _ in range(order):
+        step = jnp.where(sound, curve.at(shift).step, 0)
+        shift += step / bends[0] if len(step) == 1 else solve_free(bends, step[:, None])[0][:, 0]
+    return curve.x(shift)
 
 
 def _descend(curve: _Curve) -> _Point:

@@ -16,7 +16,7 @@ from jax import Array
 from bootfit.core.objective import Coordinates
 from bootfit.models.mixture import COMPONENTS, Mixture
 from bootfit.models.noise import Outcome
-from bootfit.models.rows import Row, add, dot
+from bootfit.models.rows import Row, add, average, dot
 from bootfit.models.variance import Variance
 
 #: As the true x narrows, the slope steepens along a valley that is straight only in log w.
@@ -35,9 +35,9 @@ class Population(NamedTuple):
     mixture: Mixture | None = None
     #: Whether they may part; if not, the first stands for them all.
     apart: Array | None = None
-    #: Their coordinates, and one over the number of rows among which their prior is shared out.
+    #: Their coordinates, and the widths of one row's share in their prior.
     from_x: Any = None
-    per_row: Any = None
+    tethers: Any = None
 
     @classmethod
     def fitted(cls, rows: Row, weights: Array, grain: Array, finer: float) -> "Population":
@@ -59,9 +59,15 @@ class Population(NamedTuple):
         """From the moments of the observed x."""
         return self.coordinates(mean, cov) if self.mixture is None else self.from_x
 
-    def as_mixture(self, mixture: Mixture, apart: Array, n: Array) -> "Population":
+    def as_mixture(self, mixture: Mixture, apart: Array, rows: Row, weights: Array) -> "Population":
         from_x = jax.vmap(self.coordinates, -1, 1)(mixture.means, mixture.covs).ravel()
-        return self._replace(mixture=mixture, apart=apart, from_x=from_x, per_row=1 / n)
+        # These are 1 in scaled x, but unlike its scale they have derivatives.
+        x = jnp.stack(rows.x)
+        sd = jnp.sqrt(average((x - average(x, weights)) ** 2, weights)[:, 0])
+        ratios = [sd[i] / sd[j] for i in range(len(x)) for j in range(i)]
+        tethers = TETHER * jnp.repeat(jnp.stack([*sd, *jnp.ones_like(sd), *ratios]), COMPONENTS)
+        tethers *= jnp.sqrt(weights.sum())
+        return self._replace(mixture=mixture, apart=apart, from_x=from_x, tethers=tethers)
 
     def coordinates(self, mean: Array, cov: Array) -> Array:
         taus, columns = [], []
@@ -101,8 +107,8 @@ class Population(NamedTuple):
         if self.apart is None:
             return 0.0
         holds = (self.apart | (k % COMPONENTS > 0) for k in range(len(theta)))
-        offsets = [(at - centre) / TETHER for at, centre in zip(theta, self.from_x, strict=True)]
-        return self.per_row * dot(holds, (offset * offset for offset in offsets))
+        offsets = [(at - self.from_x[k]) / self.tethers[k] for k, at in enumerate(theta)]
+        return dot(holds, (offset * offset for offset in offsets))
 
     def _components(self, theta: Coordinates) -> Iterator[tuple[Any, Any]]:
         """Each one's mean and covariance."""

@@ -293,8 +293,8 @@ class Regression(Model):
         if not self.mean.straight or len(rows.x) > MOST_FITTED_AXES:
             return Population(held=mixture.moments(), mixture=mixture)
         apart = shape_matters(*known) | (self.population is not None)
-        population = Population.fitted(*known, mean.grain(known[0]), 1.0)
-        return population.as_mixture(mixture, apart, weights.sum())
+        population = Population.fitted(rows, weights, mean.grain(known[0]), 1.0)
+        return population.as_mixture(mixture, apart, rows, weights)
 
     def _error_laws(self, data: Data, rows: Row) -> ErrorLaws | None:
         if not self.may_move_errors:

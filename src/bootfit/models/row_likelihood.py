@@ -116,7 +116,9 @@ class RowLikelihood(Objective):
         if self.law.robust:  # an outlier lies in y, and must not drag its x along the curve
             seen = self._outcome(at.theta, self._tangent(at, row, None), row)
             variance += seen.variance * jnp.maximum(1 / self.law.weight(seen) - 1, 0)
-        return adjusted_x(at.mean, at.theta[: self.n_mean], row, variance)
+        # A distance is least at the adjusted x, which makes up for one order.
+        order = 1 + self.form.has_reference
+        return adjusted_x(at.mean, at.theta[: self.n_mean], row, variance, order)
 
     def _variance(self, theta: Coordinates, errors: Array | None) -> Any:
         return add(self.scatter and self.scatter.at(theta[self.n_mean]), errors)

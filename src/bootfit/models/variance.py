@@ -28,7 +28,10 @@ class Variance(NamedTuple):
         """
         limits = jnp.finfo(weights.dtype)
         known = jnp.where(errors > 0, weights, 0)
-        typical = jnp.exp(jnp.sum(known * jnp.log(jnp.where(errors > 0, errors, 1))) / known.sum())
+        typical = jnp.exp(
+            jnp.sum(known * jnp.log(jnp.where(errors > 0, errors, 1)))
+            / (known.sum() + (known.sum() == 0))
+        )
         least = jnp.where(jnp.any(unaided & (weights > 0)), limits.eps**0.65 * typical, 0)
         floor = jnp.maximum(grain**2, limits.tiny**0.25)
         any_known = known.sum() > 0
