@@ -117,6 +117,12 @@ def test_a_bound_where_the_gradient_vanishes():
     assert stuck.params == approx(free.params)
 
 
+def test_a_huge_derivative_does_not_make_a_fit_exact():
+    x = np.linspace(0, 10, 20)
+    fit = fit_curve("a^x^x^x^x", x, [x + np.sin(9 * x)], search="local")
+    assert "exact" not in fit.flags
+
+
 def test_failures_name_their_cause():
     x = np.arange(-1.0, 19)
     with pytest.raises(FitError, match="NaN or infinite at row 0;"):

@@ -87,6 +87,8 @@ def describe(objective: Objective, sample: Sample, found: Minimum) -> Optimum:
         at = expand(objective, theta, sample, gauss_newton=objective.form.least_squares)
 
     exact = objective.form.estimates_noise & (at.value <= rounding_floor(objective, theta, at))
+    # A huge derivative raises that floor, and must not make a poor fit pass for an exact one.
+    exact &= (at.value <= 1e16 * objective.rounding) | (objective.rounding == 0)
     dispersion = objective.dispersion(at.value, n)
     theta_cov, definite = uncertainty.coordinate_covariance(
         objective, theta, sample, at, dispersion

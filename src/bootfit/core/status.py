@@ -122,7 +122,7 @@ _REMARKS = {
     ),
     Flag.AT_BOUND: "A parameter is on its bound. Quote its interval, not its standard error.",
     Flag.ERRORS_FOLLOW_X: (
-        "The size of the x errors follows x, which biases this likelihood's slope. "
-        "The default allows for that."
+        "The size of the x errors follows x, which can bias this likelihood's slope. The default "
+        "allows for that, except with limits or truncation; there, fit in log x if you can."
     ),
 }

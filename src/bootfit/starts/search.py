@@ -26,6 +26,8 @@ WORTH_LENDING = 0.02
 #: A minimum replaces a sound one if it is this much lower, in squared standard errors.
 CLEARLY_LOWER = 10.0
 MOST_POLISHED = 4
+#: With more nonlinear parameters, a search takes long and seldom beats the user's own start.
+MOST_UNASKED = 12
 #: In a large batch, the minima beyond a kink are looked for this many standard errors away.
 RIPPLES = (-2.5, -1.0, 1.0, 2.5)
 _LOST = (Status.NOT_CONVERGED, Status.SINGULAR, Status.NOT_FINITE)
@@ -63,7 +65,7 @@ def solve_from_best_starts(
     explored = state.explore_first() if blind else np.zeros(len(given), bool)
     state.fits = solve_all(state.job, run)
     state.shear()
-    if may_explore and (blind or job.solver is None):
+    if may_explore and (blind or (job.solver is None and len(others) <= MOST_UNASKED)):
         state.rescue(~explored)
         if job.model.mean and not explored.all() and job.traces[0].depends_through(KINKS, True):
             state.cross_kinks(others)

@@ -4,12 +4,12 @@ A width is positive, peaks are in order, a phase is small, and a frequency is be
 """
 
 from collections.abc import Iterator, Sequence
-from itertools import product
+from itertools import islice, product
 
 import numpy as np
 
 #: Up to this many parameters of one component are swapped with another's.
-LARGEST_COMPONENT = 4
+LARGEST_COMPONENT, MOST_SWAPS = 4, 2000
 
 
 def alternatives(
@@ -55,7 +55,7 @@ def _changes(
     for k, j in product(indices, indices):
         if weights[j] < weights[k]:  # as a frequency and its phase change sign together
             yield own[k] < 0, np.where((indices == k) | (indices == j), -own, own)
-    for first, second in _swaps(len(own)):
+    for first, second in islice(_swaps(len(own)), MOST_SWAPS):
         swapped, key = own.copy(), np.argmax(weights[first] + weights[second])
         swapped[first], swapped[second] = own[second], own[first]
         yield own[first[key]] > own[second[key]], swapped
