@@ -1,4 +1,5 @@
 import json
+import os
 from pathlib import Path
 
 import jax
@@ -6,6 +7,18 @@ import numpy as np
 import pytest
 
 REFERENCE = Path(__file__).resolve().parents[2] / "shared" / "data"
+# Tests spend most of their time compiling. Those that ask for ``optimised`` compile as users do.
+QUICK = "--xla_backend_optimization_level=1 --xla_llvm_disable_expensive_passes=true"
+os.environ.setdefault("XLA_FLAGS", QUICK)
+
+
+@pytest.fixture
+def optimised(monkeypatch):
+    from bootfit.batch import devices
+
+    usual = {"xla_backend_optimization_level": 3, "xla_llvm_disable_expensive_passes": False}
+    options = devices.cpu_options
+    monkeypatch.setattr(devices, "cpu_options", lambda *given: options(*given) | usual)
 
 
 @pytest.fixture(scope="session")

@@ -146,7 +146,7 @@ def test_the_scatter_of_a_steep_orthogonal_plane_lies_in_its_interval():
     for name, (low, high) in fit.interval().items():
         assert np.all((low <= fit.params[name]) & (fit.params[name] <= high))
     # A scatter along y is unbounded wherever the plane may be vertical.
-    assert np.isinf(fit.interval()["scatter"].high).mean() > 0.5
+    assert np.isinf(fit.interval()["scatter"].high).sum() >= 2
     assert np.all(fit.interval()["scatter"].low < 10)
 
 

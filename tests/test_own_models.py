@@ -163,6 +163,7 @@ def test_derivative_rules_are_told_apart(tmp_path, compilations):
 
 
 @pytest.mark.parametrize("wrap", [lambda f: f, jax.checkpoint])
+@pytest.mark.usefixtures("optimised")
 def test_arithmetic_is_done_as_written(wrap):
     def pulse(t, amp, delay, width, epoch=1126259462.0):
         since = wrap(lambda t, delay: (t - epoch) - delay)(t, delay)
