@@ -14,11 +14,11 @@ os.environ.setdefault("XLA_FLAGS", QUICK)
 
 @pytest.fixture
 def optimised(monkeypatch):
-    from bootfit.batch import devices
+    from bootfit.core import compiler
 
     usual = {"xla_backend_optimization_level": 3, "xla_llvm_disable_expensive_passes": False}
-    options = devices.cpu_options
-    monkeypatch.setattr(devices, "cpu_options", lambda *given: options(*given) | usual)
+    groups = compiler.cpu_groups
+    monkeypatch.setattr(compiler, "cpu_groups", lambda *given: [*groups(*given), usual])
 
 
 @pytest.fixture(scope="session")
@@ -42,17 +42,12 @@ def real(reference):
 
 
 @pytest.fixture(scope="session", autouse=True)
-def shared_compilation(tmp_path_factory, worker_id):
-    """Let the workers of this one run, and their subprocesses, compile each program once."""
+def own_cache(tmp_path_factory, worker_id):
+    """The workers of this one run, and their subprocesses, share a cache that is not the user's."""
     base = tmp_path_factory.getbasetemp()
-    settings = {
-        "jax_compilation_cache_dir": str((base if worker_id == "master" else base.parent) / "xla"),
-        "jax_persistent_cache_min_compile_time_secs": 0.2,
-    }
     with pytest.MonkeyPatch.context() as patch:
-        for name, value in settings.items():
-            jax.config.update(name, value)
-            patch.setenv(name.upper(), str(value))
+        patch.setenv("XDG_CACHE_HOME", str(base if worker_id == "master" else base.parent))
+        patch.delenv("BOOTFIT_NO_CACHE", raising=False)
         yield
 
 

@@ -46,4 +46,4 @@ def test_layers():
 
 
 def test_one_file_imports_jaxopt():
-    assert {file for file, name in imports() if name[0] == "jaxopt"} == {"core/solvers.py"}
+    assert {file for file, name in imports() if name[0] == "jaxopt"} == {"core/with_jaxopt.py"}

@@ -6,12 +6,11 @@ import subprocess
 import sys
 from pathlib import Path
 
-import jax
 import numpy as np
 import pytest
 
 import bootfit
-from bootfit.command import cache, fitting, main
+from bootfit.command import fitting, main
 
 RANDOM = np.random.default_rng(3)
 X = np.linspace(1, 10, 24)
@@ -22,7 +21,6 @@ LINE = "line t.csv --x x --y y"
 @pytest.fixture(autouse=True)
 def folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
     write(x=X, y=Y, dy=[0.3] * 24)
 
 
@@ -164,19 +162,6 @@ def test_exit_codes(run, monkeypatch, error, code):
 
     monkeypatch.setattr(fitting, "run", fail)
     run(LINE, code)
-
-
-@pytest.mark.skipif(os.name != "posix", reason="needs POSIX permissions")
-def test_the_cache_is_private_or_unused(run, monkeypatch):
-    before, private = jax.config.jax_compilation_cache_dir, cache.private_folder()
-    assert private.stat().st_mode & 0o777 == private.parent.stat().st_mode & 0o777 == 0o700
-    run(f"{LINE} --yerr dy")
-    assert jax.config.jax_compilation_cache_dir == before
-    private.parent.chmod(0o777)
-    assert cache.private_folder() is None
-    monkeypatch.setenv("XDG_CACHE_HOME", str(Path("t.csv").resolve()))
-    assert cache.private_folder() is None
-    run(f"{LINE} --yerr dy")
 
 
 def test_a_plain_run_imports_little_and_a_closed_pipe_is_quiet():

@@ -1,21 +1,17 @@
 """Where programs run, in what precision, and how large a chunk suits the hardware."""
 
 import os
-import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
-from functools import cache, lru_cache, partial
+from dataclasses import dataclass
 from typing import Any
 
 import jax
 import numpy as np
-from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from bootfit.batch.compiler import cpu_options
+from bootfit.batch.executables import Recipe, run, shardings
 from bootfit.core.solution import arithmetic
 from bootfit.errors import InputError
-from bootfit.models.structure import all_equations
 
 #: Rows × lanes in one chunk on a CPU: enough to hide the cost of a launch, and still in cache.
 #: A power of two would make the rows of a solver's state collide in the cache.
@@ -26,13 +22,6 @@ LEAST_CPU_LANES = 120
 BYTES_PER_POINT = 256
 MOST_ACCELERATOR_POINTS = 2**26
 
-#: Each program holds a few hundred memory mappings, and a process gets only 65,530 on Linux.
-MOST_PROGRAMS = 96
-_PROGRAMS_LOCK = threading.Lock()
-#: On a CPU these share their work out to XLA's thread pool from one of its threads, and wait.
-#: If every thread does so at once none is left to work, so programs with them take turns.
-_POOL_USERS = {"cholesky", "eig", "eigh", "fft", "geqrf", "lu", "qr", "svd", "triangular_solve"}
-_POOL_LOCK = threading.Lock()
 
 Devices = int | str | Sequence[Any] | None
 
@@ -97,79 +86,17 @@ class Placement:
 
     def keep(self, shared: Any) -> Any:
         """Copy to every device, once, what many launches will share."""
-        return jax.device_put(shared, _shardings(self.devices)[0])
+        return jax.device_put(shared, shardings(self.devices)[0])
 
     def launch(self, function: Callable[..., Any], shared: Any, lanes: Any, **static: Any) -> Any:
         """``function(shared, lanes, **static)``, with the lanes divided among the devices."""
         leaves, structure = jax.tree.flatten((lanes, shared))
-        shapes = tuple(np.shape(leaf) for leaf in leaves)
-        devices = self.for_lanes(shapes[0][0]).devices
-        with _PROGRAMS_LOCK:
-            program = _program(
-                function, devices, self.strict, (*static.items(),), shapes, structure
-            )
-        # A second thread waits for the first one's compilation instead of repeating it.
-        with program.lock:
-            if program.waits_for_pool is None:
-                traced = program.call.trace(shared, lanes).jaxpr
-                program.waits_for_pool = self.on_cpu and _waits_for_pool(traced)
-                return program.run(shared, lanes)
-        return program.run(shared, lanes)
-
-
-@dataclass
-class _Program:
-    call: Any
-    lock: Any = field(default_factory=threading.Lock)
-    #: None until the program has been compiled.
-    waits_for_pool: bool | None = None
-
-    def run(self, shared: Any, lanes: Any) -> Any:
-        if not self.waits_for_pool:
-            return self.call(shared, lanes)
-        with _POOL_LOCK:
-            return jax.block_until_ready(self.call(shared, lanes))
-
-
-def _waits_for_pool(closed_jaxpr: Any) -> bool:
-    return any(e.primitive.name in _POOL_USERS for e in all_equations(closed_jaxpr.jaxpr))
-
-
-@lru_cache(MOST_PROGRAMS)
-def _program(
-    function: Callable[..., Any],
-    devices: tuple[Any, ...],
-    strict: bool,
-    static: Any,
-    shapes: Any,
-    structure: Any,
-) -> _Program:
-    """A ``jit`` of its own for each shape and structure, so that an unused one can be freed."""
-    body: Any = partial(function, **dict(static))
-    shared, divided = _shardings(devices)
-    if len(devices) > 1:
-        # With check_vma, lanes that start from one shared value are pooled across devices.
-        specs = (shared.spec, divided.spec)
-        body = jax.shard_map(
-            body, mesh=shared.mesh, in_specs=specs, out_specs=divided.spec, check_vma=False
-        )
-    options = cpu_options(shapes[0][0] == 1, strict) if devices[0].platform == "cpu" else {}
-    return _Program(
-        jax.jit(
-            body, in_shardings=(shared, divided), out_shardings=divided, compiler_options=options
-        )
-    )
+        leaves = [leaf if hasattr(leaf, "dtype") else np.asarray(leaf) for leaf in leaves]
+        types = tuple((leaf.shape, leaf.dtype) for leaf in leaves)
+        devices = self.for_lanes(len(leaves[0])).devices
+        recipe = Recipe(function, (*static.items(),), structure, types, self.strict, devices)
+        return run(recipe, leaves)
 
 
 def to_host(tree: Any) -> Any:
     return jax.tree.map(np.asarray, tree)
-
-
-@cache
-def _shardings(devices: tuple[Any, ...]) -> tuple[Any, Any]:
-    if len(devices) == 1:
-        # Newer versions of JAX deprecate the class, and older ones may lack the function.
-        make = getattr(jax.sharding, "make_single_device_sharding", None)
-        return ((make or getattr(jax.sharding, "SingleDeviceSharding"))(devices[0]),) * 2  # noqa: B009
-    mesh = Mesh(np.array(devices), ("devices",))
-    return NamedSharding(mesh, PartitionSpec()), NamedSharding(mesh, PartitionSpec("devices"))

@@ -5,6 +5,7 @@ import os
 import sys
 import warnings
 from collections.abc import Sequence
+from contextlib import nullcontext
 from typing import Any
 
 from bootfit.command.arguments import parse
@@ -45,10 +46,11 @@ def _run(argv: Sequence[str] | None) -> int:
         args = parse(argv)
     except SystemExit as stop:
         return int(stop.code or 0)
-    from bootfit.command import cache, cluster, demo, fitting, outputs
+    from bootfit.batch import cache
+    from bootfit.command import cluster, demo, fitting, outputs
 
     outputs.check(args)
-    with cluster.joined(args) as leads, cache.compilation_cache(not args.no_cache):
+    with cluster.joined(args) as leads, cache.switched_off() if args.no_cache else nullcontext():
         return demo.run(args) if args.command == "demo" else fitting.run(args, leads)
 
 

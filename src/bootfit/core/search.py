@@ -11,7 +11,7 @@ from bootfit.core.data import Sample, choose
 from bootfit.core.lanes import Lanes
 from bootfit.core.newton import FIT_TOLERANCE
 from bootfit.core.objective import Expansion, Objective
-from bootfit.core.solvers import Loop, Newton, NewtonState, StockSolver, run_stock
+from bootfit.core.solvers import Newton, NewtonState, StockSolver
 from bootfit.core.status import Status, first_failure
 from bootfit.core.sums import expand, value_from
 
@@ -71,6 +71,7 @@ def search(
     All descents share one flat loop, so in a batch a slow start in one member does not hold
     back the others' next starts.
     """
+    from bootfit.core.with_jaxopt import Loop, run_stock
 
     def prelude(objective: Objective, sample: Sample, warm: Array, thorough: Array) -> Any:
         screened, n = objective.screen(sample)

@@ -1,13 +1,16 @@
 """Turning a user's function into a pytree that is safe to cache compiled code on."""
 
+import os
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.extend import core as jaxprs
+from jax.extend.core import primitives
 
 from bootfit.core.objective import STATIC
 from bootfit.errors import InputError
@@ -17,6 +20,19 @@ from bootfit.models.structure import all_equations, depends_through, inner_jaxpr
 _NUMPY_MISTAKES = (jax.errors.TracerArrayConversionError, jax.errors.ConcretizationTypeError)
 #: How tracing fails when a function is handed a number where it expects a vector, or the reverse.
 WRONG_SHAPE = (TypeError, IndexError, ValueError)
+_JAX_OPERATIONS = {
+    value
+    for module in (primitives, jax.lax)
+    for value in vars(module).values()
+    if isinstance(value, jaxprs.Primitive)
+}
+_LIBRARIES = (
+    f"{Path(__file__).parents[1]}{os.sep}",
+    *(
+        str(Path(jax.__file__).parent / "_src" / part)
+        for part in ("nn", "numpy", "scipy", "lax/other.py")
+    ),
+)
 
 
 @dataclass(frozen=True)
@@ -32,6 +48,11 @@ class Computation:
     #: How many of the inputs are parameters; they come first.
     n_parameters: int
     jaxpr: Any = field(compare=False)
+
+    @property
+    def is_transparent(self) -> bool:
+        """Whether the text and constants settle all that it does, in any process."""
+        return not self.callbacks and all(map(_is_transparent, all_equations(self.jaxpr)))
 
 
 @jax.tree_util.register_dataclass
@@ -175,6 +196,14 @@ def _reverse_only(jaxpr: Any) -> bool:
 
 def _has_rule(equation: Any) -> bool:
     return equation.primitive.name.startswith(("custom_jvp", "custom_vjp"))
+
+
+def _is_transparent(equation: Any) -> bool:
+    """Only JAX's own operations are, and rules for its functions or ours."""
+    if _has_rule(equation):
+        source = equation.params["call_jaxpr"].jaxpr.debug_info.func_filename
+        return (source or "").startswith(_LIBRARIES)
+    return equation.primitive in _JAX_OPERATIONS
 
 
 def _callbacks(jaxpr: Any) -> Iterator[Any]:

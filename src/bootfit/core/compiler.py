@@ -1,5 +1,8 @@
-"""The options that our programs are compiled with on a CPU. No global setting is changed."""
+"""How our programs are compiled for their platform. No global setting is changed."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import cache
 from typing import Any
 
@@ -22,18 +25,41 @@ NO_HOISTING = {"xla_disable_hlo_passes": "while-loop-invariant-code-motion"}
 QUICK_COMPILATION = {"xla_cpu_use_fusion_emitters": False}
 
 
-@cache
-def cpu_options(one_lane: bool, strict: bool) -> dict[str, Any]:
-    """The options that this version of JAX knows. They change only the speed."""
-    groups: list[dict[str, Any]] = [
+_platform: ContextVar[str] = ContextVar("platform", default="")
+
+
+def cpu_groups(one_lane: bool, strict: bool) -> list[dict[str, Any]]:
+    """The options for a CPU, in groups that go together. They change only the speed."""
+    return [
         *[REORDER_SUMS] * (not strict),
         NO_LIBRARY_FUSIONS,
         NO_HOISTING,
         *[QUICK_COMPILATION] * (one_lane or strict),
     ]
+
+
+def known(groups: list[dict[str, Any]]) -> dict[str, Any]:
+    """The options of those groups that this version of JAX knows."""
+    everything = {name: value for group in groups for name, value in group.items()}
+    if not groups or _known(*everything.items()):
+        return everything
     return {
         name: value for group in groups if _known(*group.items()) for name, value in group.items()
     }
+
+
+@contextmanager
+def tracing_for(platform: str) -> Iterator[None]:
+    token = _platform.set(platform)
+    try:
+        yield
+    finally:
+        _platform.reset(token)
+
+
+def for_cpu() -> bool:
+    """Whether the program that is being traced will run on a CPU. That decides only sizes."""
+    return (_platform.get() or jax.default_backend()) == "cpu"
 
 
 @cache
