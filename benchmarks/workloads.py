@@ -5,6 +5,8 @@ import time
 import jax.numpy as jnp
 import numpy as np
 
+import bootfit
+
 PEAK_X = np.linspace(-4, 4, 32)
 PEAK_START = {"height": 4.0, "centre": 0.0, "width": 1.0, "base": 0.5}
 PEAK_ERROR = 0.2
@@ -36,6 +38,28 @@ def peaks(count, seed=0):
         truth = rng.uniform([3, -0.7, 0.7, 0], [7, 0.7, 1.3, 1], (len(part), 4)).T[..., None]
         part[:] = peak(PEAK_X, *truth, xp=np) + PEAK_ERROR * rng.normal(size=part.shape)
     return sets
+
+
+class Spectrum:
+    """Some Gaussian peaks side by side, with three parameters each."""
+
+    error = 0.1
+
+    def __init__(self, n_peaks, n_points, seed=0):
+        rng = np.random.default_rng(seed)
+        self.x = np.linspace(0, 10 * n_peaks, n_points)
+        truth = rng.uniform([2, 4, 1], [5, 6, 2], (n_peaks, 3)) + np.outer(
+            range(n_peaks), [0, 10, 0]
+        )
+        self.y = self.model(self.x, *truth.ravel(), xp=np) + self.error * rng.normal(size=n_points)
+        self.start = (truth * [1.2, 1, 0.9] + [0, 0.2, 0]).ravel()
+
+    @staticmethod
+    def model(x, *p, xp=jnp):
+        return sum(peak(x, *p[k : k + 3], 0, xp) for k in range(0, len(p), 3))
+
+    def fit(self):
+        return bootfit.fit_curve(self.model, self.x, self.y, self.start, yerr=self.error)
 
 
 def values(named):

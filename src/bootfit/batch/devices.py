@@ -3,8 +3,8 @@
 import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
 
 import jax
 import numpy as np
@@ -18,11 +18,12 @@ from bootfit.errors import InputError
 CPU_POINTS = 64_000
 #: Long data sets get up to this many lanes, in up to eight times as many points.
 LEAST_CPU_LANES = 120
-#: A generous count of the bytes that one row of one lane needs while a chunk is solved.
-BYTES_PER_POINT = 256
-MOST_ACCELERATOR_POINTS = 2**26
-
-
+#: On an accelerator: the most points in a chunk, the bytes that one is expected to need, and the
+#: share of the memory for all the chunks in flight.
+MOST_ACCELERATOR_POINTS, BYTES_PER_POINT, MEMORY_SHARE = 2**24, 256, 0.6
+#: Chunks are halved no further than this.
+LEAST_ROOM = 2.0**-14
+Result = TypeVar("Result")
 Devices = int | str | Sequence[Any] | None
 
 
@@ -41,6 +42,8 @@ class Placement:
     across_hosts: bool = False
     #: Whether the compiler must keep every operation in the order written.
     strict: bool = False
+    #: The share of the usual chunk that the devices have proved to have room for.
+    room: list[float] = field(default_factory=lambda: [1.0], compare=False)
 
     @classmethod
     def choose(cls, devices: Devices = None) -> "Placement":
@@ -73,13 +76,36 @@ class Placement:
         cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
         return cores or 1
 
+    @property
+    def memory(self) -> float:
+        """The bytes that one chunk may take on each device."""
+        if self.on_cpu:
+            return np.inf
+        limit = (self.devices[0].memory_stats() or {}).get("bytes_limit", 2**32)
+        return MEMORY_SHARE * limit / self.threads
+
     def lanes(self, size: int, share: float = 1.0) -> int:
         """How many data sets of ``size`` rows fill a ``share`` of a chunk on every device."""
-        points = np.clip(LEAST_CPU_LANES * size, CPU_POINTS, 8 * CPU_POINTS)
+        points: float = min(max(LEAST_CPU_LANES * size, CPU_POINTS), 8 * CPU_POINTS)
         if not self.on_cpu:
-            memory = (self.devices[0].memory_stats() or {}).get("bytes_limit", 2**32)
-            points = min(memory // (BYTES_PER_POINT * self.threads), MOST_ACCELERATOR_POINTS)
-        return max(int(points * share) // size, 1) * len(self.devices)
+            points = min(self.memory / BYTES_PER_POINT, MOST_ACCELERATOR_POINTS)
+        return max(int(points * share * self.room[0]) // size, 1) * len(self.devices)
+
+    def within_memory(self, work: Callable[[], Result]) -> Result:
+        """``work()``, again with smaller chunks for as long as it needs too much memory."""
+        while True:
+            try:
+                return work()
+            except jax.errors.JaxRuntimeError as error:
+                if "RESOURCE_EXHAUSTED" not in str(error):
+                    raise
+                if self.room[0] <= LEAST_ROOM:
+                    self.room[0] = 1.0
+                    raise MemoryError(
+                        "the device has too little free memory for even one of these fits; free "
+                        'it, use fewer rows, or pass devices="cpu"'
+                    ) from error
+                self.room[0] /= 2
 
     def for_lanes(self, lanes: int) -> "Placement":
         return self if lanes % len(self.devices) == 0 else Placement(self.devices[:1])
@@ -90,12 +116,18 @@ class Placement:
 
     def launch(self, function: Callable[..., Any], shared: Any, lanes: Any, **static: Any) -> Any:
         """``function(shared, lanes, **static)``, with the lanes divided among the devices."""
+        recipe, leaves = self.recipe(function, shared, lanes, static)
+        # One lane cannot be made smaller, so it may try for all the memory there is.
+        return run(recipe, leaves, self.memory if recipe.width > 2 else np.inf)
+
+    def recipe(
+        self, function: Callable[..., Any], shared: Any, lanes: Any, static: dict[str, Any]
+    ) -> tuple[Recipe, list[Any]]:
         leaves, structure = jax.tree.flatten((lanes, shared))
         leaves = [leaf if hasattr(leaf, "dtype") else np.asarray(leaf) for leaf in leaves]
         types = tuple((leaf.shape, leaf.dtype) for leaf in leaves)
         devices = self.for_lanes(len(leaves[0])).devices
-        recipe = Recipe(function, (*static.items(),), structure, types, self.strict, devices)
-        return run(recipe, leaves)
+        return Recipe(function, (*static.items(),), structure, types, self.strict, devices), leaves
 
 
 def to_host(tree: Any) -> Any:

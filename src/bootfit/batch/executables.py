@@ -5,7 +5,7 @@ import threading
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cache, lru_cache
+from functools import cache, cached_property, lru_cache
 from typing import Any, NamedTuple
 
 import jax
@@ -45,7 +45,12 @@ class Recipe(NamedTuple):
 
     @property
     def option_groups(self) -> list[dict[str, Any]]:
-        return compiler.cpu_groups(self.types[0][0][0] == 1, self.strict) if self.on_cpu else []
+        return compiler.cpu_groups(self.width == 1, self.strict) if self.on_cpu else []
+
+    @property
+    def width(self) -> int:
+        """The lanes on each device."""
+        return dict(self.static).get("width", self.types[0][0][0] // len(self.devices))
 
     def trace(self) -> tuple[Any, Any]:
         """The program from leaves to leaves, and the structure of its result."""
@@ -77,22 +82,33 @@ class Executable(NamedTuple):
     call: Any
     result: Any
     waits_for_pool: bool
+    #: The bytes that it needs on each device, beyond its inputs.
+    memory: int
 
-    def __call__(self, leaves: list[Any]) -> Any:
+    def __call__(self, leaves: list[Any], memory: float) -> Any:
+        if self.memory > memory:
+            raise jax.errors.JaxRuntimeError(f"RESOURCE_EXHAUSTED: it needs {self.memory} bytes")
         if not self.waits_for_pool:
             return jax.tree.unflatten(self.result, self.call(*leaves))
         with _POOL_LOCK:
             return jax.tree.unflatten(self.result, jax.block_until_ready(self.call(*leaves)))
 
 
-def run(recipe: Recipe, leaves: list[Any]) -> Any:
+def run(recipe: Recipe, leaves: list[Any], memory: float) -> Any:
+    """The program's result, unless it needs more than ``memory`` bytes."""
     with _PROGRAMS_LOCK:
         program = _program(recipe)
     # A second thread waits for the first one's compilation instead of repeating it.
     with program.lock:
-        if program.executable is None:
-            return program.first_run(leaves)
-    return program.executable(leaves)
+        if program.executable is None and (loaded := program.load()):
+            try:
+                return jax.block_until_ready(loaded(leaves, memory))
+            except Exception as error:  # it is damaged in some way that compiling mends
+                if "RESOURCE_EXHAUSTED" in str(error):
+                    raise
+                program.executable = None
+        executable = program.executable or program.compile()
+    return executable(leaves, memory)
 
 
 @cache
@@ -112,39 +128,36 @@ class _Program:
     lock: Any
     executable: Executable | None = None
 
-    def first_run(self, leaves: list[Any]) -> Any:
+    @cached_property
+    def _key(self) -> str | None:
         recipe = self.recipe
-        key = key_of(recipe.devices, *recipe[:-1], recipe.option_groups) if disk.folder() else None
-        if key and (stored := disk.read(key)):
-            # Whatever keeps a stored program from loading or running, compiling mends it.
+        return key_of(recipe.devices, *recipe[:-1], recipe.option_groups) if disk.folder() else None
+
+    def load(self) -> Executable | None:
+        if self._key and (stored := disk.read(self._key)):
             with suppress(Exception):
-                loaded = _loaded(stored, recipe.devices)
-                result, self.executable = jax.block_until_ready(loaded(leaves)), loaded
-                return result
-        self.executable = _compiled(recipe)
+                (serialised, *facts), devices = pickle.loads(stored), self.recipe.devices
+                arguments = *serialised, devices[0].client, devices
+                call = serialize_executable.deserialize_and_load(*arguments)
+                loaded = Executable(call, *facts)
+                if loaded.waits_for_pool:  # JAX finds LAPACK only when it lowers a call to it
+                    jax.jit(jax.lax.linalg.cholesky).lower(np.eye(2))
+                self.executable = loaded
+        return self.executable
+
+    def compile(self) -> Executable:
+        traced, result = self.recipe.trace()
+        names = {equation.primitive.name for equation in all_equations(traced.jaxpr.jaxpr)}
+        call, on_cpu = traced.lower().compile(), self.recipe.on_cpu
+        needs = None if on_cpu else call.memory_analysis()
+        memory = needs.temp_size_in_bytes + needs.output_size_in_bytes if needs else 0
+        facts = result, on_cpu and not names.isdisjoint(_POOL_USERS), memory
+        self.executable = Executable(call, *facts)
         # One that came from JAX's own cache would be stored without its kernels.
-        if key and not jax.config.values["jax_compilation_cache_dir"]:
+        if self._key and not jax.config.values["jax_compilation_cache_dir"]:
             with suppress(ValueError, NotImplementedError, jax.errors.JaxRuntimeError):
-                call, *facts = self.executable
-                disk.write(key, pickle.dumps((serialize_executable.serialize(call), *facts)))
-        return self.executable(leaves)
-
-
-def _compiled(recipe: Recipe) -> Executable:
-    traced, result = recipe.trace()
-    names = {equation.primitive.name for equation in all_equations(traced.jaxpr.jaxpr)}
-    waits_for_pool = recipe.on_cpu and not names.isdisjoint(_POOL_USERS)
-    return Executable(traced.lower().compile(), result, waits_for_pool)
-
-
-def _loaded(stored: bytes, devices: tuple[Any, ...]) -> Executable:
-    serialised, result, waits_for_pool = pickle.loads(stored)
-    if waits_for_pool:  # JAX finds LAPACK only when it lowers a call to it
-        jax.jit(jax.lax.linalg.cholesky).lower(np.eye(2))
-    call = serialize_executable.deserialize_and_load(
-        *serialised, backend=devices[0].client, execution_devices=devices
-    )
-    return Executable(call, result, waits_for_pool)
+                disk.write(self._key, pickle.dumps((serialize_executable.serialize(call), *facts)))
+        return self.executable
 
 
 @lru_cache(MOST_PROGRAMS)

@@ -10,10 +10,11 @@ import numpy as np
 
 from bootfit.batch import programs
 from bootfit.batch.devices import Placement, double_precision, to_host
-from bootfit.batch.run import Results, Run
+from bootfit.batch.run import Block, Results, Run
 from bootfit.core.data import Data, Modes, Sample, Tree, cast
 from bootfit.core.objective import Objective
 from bootfit.core.solvers import StockSolver
+from bootfit.core.sums import MOST_UNROLLED
 from bootfit.errors import InputError
 from bootfit.inputs.covariance import among_rows
 from bootfit.inputs.dataset import Dataset, split
@@ -32,6 +33,8 @@ SEARCH_SHARE = 0.5
 EXAMPLE_ROWS = 2
 #: How many rows' worth of work a row of a mixture is.
 MIXTURE_COST = 32
+#: Where derivatives are matrices, this many parameters take the memory of one more row.
+PARAMETERS_A_POINT = 4
 
 
 @dataclass(frozen=True)
@@ -162,17 +165,27 @@ class Job:
         if self.dataset.ycov is not None:
             return size * max(size // 16, 1)
         # A few slow descents keep a whole chunk waiting, which these passes cannot afford.
-        return size * (MIXTURE_COST if self.model.likelihood == "mixture" else 1)
+        cost = MIXTURE_COST if self.model.likelihood == "mixture" else 1
+        n = self.model.parameters.size
+        if n > MOST_UNROLLED or (self.model.form.dense and not self.placement.on_cpu):
+            cost *= max(n // PARAMETERS_A_POINT, 1)
+        return max(size * cost, n**2)
 
     def width(self, size: int, count: int) -> int:
         """How many of ``count`` data sets of this padded size to search together."""
-        if count == 1 or (count <= FEW_MEMBERS and self.placement.on_cpu):
+        placement, devices = self.placement, len(self.placement.devices)
+        if count == 1 or (count <= FEW_MEMBERS and placement.on_cpu):
             return 1
-        lanes = self.placement.lanes(size, SEARCH_SHARE * size / self.footprint(size))
-        devices = len(self.placement.devices)
+        lanes = placement.lanes(size, SEARCH_SHARE * size / self.footprint(size))
         # An accelerator's chunk can be far larger than the whole job, and so can a costly one.
-        fitted = self.model.whole or not self.placement.on_cpu
-        return min(lanes, padded_size(count) * devices) if fitted else lanes
+        fitted = self.model.whole or not placement.on_cpu or devices > 1
+        return min(lanes, padded_size(-(-count // devices)) * devices) if fitted else lanes
+
+    def narrow_width(self, size: int, count: int) -> int:
+        """The same for a few slow searches, which a CPU takes one at a time."""
+        if self.placement.on_cpu:
+            return 1
+        return self.width(size, padded_size(count, coarse=True) * len(self.placement.devices))
 
     def kinds(self) -> Iterator[np.ndarray]:
         """The members, in sets that can share a program, from the largest."""
@@ -196,11 +209,17 @@ class Job:
 
         It runs on this host alone, so that no other has to make the same call.
         """
-        (first, width), *rest = self.chunks()
-        with double_precision():
-            leaves, structure = jax.tree.flatten(work(first, width))
-        if not rest:
-            return jax.tree.unflatten(structure, leaves)
+
+        def first_chunk() -> tuple[np.ndarray, Any]:
+            members, width = next(self.chunks())
+            with double_precision():
+                return members, work(members, width)
+
+        first, found = self.placement.within_memory(first_chunk)
+        if len(first) == len(self.dataset):
+            return found
+        (leaves, structure), rest = jax.tree.flatten(found), np.ones(len(self.dataset), bool)
+        rest[first] = False
         results = {
             str(k): np.empty((len(self.dataset), *a.shape[1:]), a.dtype)
             for k, a in enumerate(leaves)
@@ -211,7 +230,9 @@ class Job:
         def flat(members: np.ndarray, width: int) -> Results:
             return dict(zip(results, jax.tree.leaves(work(members, width)), strict=True))
 
-        blocks = ((members, partial(flat, width=width)) for members, width in rest)
+        def blocks() -> Iterator[Block]:
+            return ((members, partial(flat, width=n)) for members, n in self.chunks(among=rest))
+
         Run(replace(self.placement, across_hosts=False)).fill(results, blocks, unit)
         return jax.tree.unflatten(structure, list(results.values()))
 

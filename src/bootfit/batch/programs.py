@@ -18,8 +18,6 @@ from bootfit.core.lanes import Lanes
 from bootfit.core.newton import REPLICATE_TOLERANCE
 from bootfit.core.objective import Model, Objective
 from bootfit.core.optimum import Optimum, describe, prepare, single_precision_error
-from bootfit.core.refine import Refined, refine
-from bootfit.core.resample import Change, Design, draw
 from bootfit.core.search import Effort, Minimum, search
 from bootfit.core.solvers import StockSolver
 from bootfit.core.status import Status
@@ -44,25 +42,6 @@ class Searches(NamedTuple):
     thorough: Any
     #: Coordinates at which to hold any reference point, or NaN.
     reference: Any
-
-
-class Members(NamedTuple):
-    """What the replicates of some fits are drawn from."""
-
-    objective: Objective
-    sample: Sample
-    theta: Any
-    design: Design
-    key: Any
-
-
-class Replicates(NamedTuple):
-    #: Its place in ``Members``.
-    member: Any
-    number: Any
-    #: The user's own picks, or None to draw them.
-    picks: Any
-    state: Refined
 
 
 def standardise(function: Any, lanes: Any) -> tuple[Objective, Sample]:
@@ -100,7 +79,7 @@ def find_optima(
         return search(objective.with_function(functions[single]), sample, warm, own, solver, lanes)
 
     def finish(objective: Objective, sample: Sample, found: Minimum) -> Optimum:
-        found = cast(found, jnp.float64)._replace(theta=_widen(found.theta, objective))
+        found = cast(found, jnp.float64)._replace(theta=widen(found.theta, objective))
         optimum = describe(objective.with_function(functions.double), sample, found)
         if not single:
             return optimum
@@ -112,39 +91,8 @@ def find_optima(
     if len(inputs.warm) == 1:
         found = _over_lanes(partial(find, Lanes()), *working)
     else:
-        found = find(Lanes(len(inputs.warm), _axes(objective)), *working)
+        found = find(Lanes(len(inputs.warm), lane_axes(objective)), *working)
     return _over_lanes(finish, objective, inputs.sample, found)
-
-
-def refine_replicates(
-    shared: tuple[Functions, Members, Array], inputs: Replicates, *, single: bool
-) -> tuple[Refined, Array, Change]:
-    """Draw and refine replicates, leaving a share unsettled. Also returns their parameters."""
-    functions, members, leave = shared
-    alone = len(members.theta) == 1
-    axis = None if alone else 0
-    members = jax.tree.map(lambda leaf: leaf[0 if alone else inputs.member], members)
-
-    def resample(member: Members, number: Array, picks: Array | None) -> Change:
-        objective = member.objective.with_function(functions.double)
-        return draw(
-            member.key, number, member.design, objective, member.theta, member.sample, picks
-        )
-
-    changes = jax.vmap(resample, (axis, 0, 0))(members, inputs.number, inputs.picks)
-    lanes = Lanes(
-        len(inputs.number), None if alone else _axes(members.objective), changes.axes(axis)
-    )
-    working = (members.objective, changes.applied_to(members.sample), members.theta, inputs.state)
-    objective, sample, optimum, state = cast(working, jnp.float32 if single else jnp.float64)
-    refined = refine(
-        objective.with_function(functions[single]), sample, optimum, state, lanes, leave
-    )
-    theta = _widen(refined.theta, members.objective)
-    params = jax.vmap(lambda objective, at: objective.params(at), (axis, 0))(
-        members.objective, theta
-    )
-    return cast(refined, jnp.float64)._replace(theta=theta), params, changes
 
 
 def suits_single(functions: Functions, lanes: Any) -> Array:
@@ -198,7 +146,7 @@ def behaviour(objective: Objective, _: Array, sample: Sample, __: Array) -> Any:
     )
 
 
-def _axes(objective: Objective) -> Any:
+def lane_axes(objective: Objective) -> Any:
     """``vmap``'s axes for lanes of objectives, once the shared function has joined them."""
     return jax.tree.map(lambda _: 0, objective)
 
@@ -211,7 +159,7 @@ def _over_lanes(function: Callable[..., Any], *lanes: Any) -> Any:
     return jax.tree.map(lambda leaf: lax.expand_dims(leaf, [0]), alone)
 
 
-def _widen(theta: Array, objective: Objective) -> Array:
+def widen(theta: Array, objective: Objective) -> Array:
     """To float64, keeping on its bound a coordinate that was on the rounded bound."""
     if theta.dtype == jnp.float64:
         return theta

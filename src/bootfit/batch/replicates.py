@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cached_property, partial
 from itertools import chain, groupby, zip_longest
 from typing import Any
 
@@ -12,13 +12,13 @@ import numpy as np
 from bootfit.batch import programs
 from bootfit.batch.checkpoint import REVISED
 from bootfit.batch.designs import Scheme
-from bootfit.batch.devices import double_precision, to_host
+from bootfit.batch.devices import double_precision
 from bootfit.batch.identity import of_job
-from bootfit.batch.job import Job, pad_lanes
+from bootfit.batch.job import Job, pad_lanes, select
 from bootfit.batch.joint import JointProblem, JointReplicates
 from bootfit.batch.memory import require_memory
-from bootfit.batch.programs import Members
-from bootfit.batch.run import Block, Results, Run
+from bootfit.batch.resampling import Members
+from bootfit.batch.run import Block, Items, Results, Run, as_array
 from bootfit.batch.stages import Stages
 from bootfit.batch.units import Units
 from bootfit.core.optimum import Optimum
@@ -28,7 +28,9 @@ from bootfit.errors import InputError
 from bootfit.inputs.shapes import padded_size
 
 MOST_REPLICATES = 2**31
-CHUNKS_PER_BLOCK = 24
+CHUNKS_PER_BLOCK = 32
+#: Any job up to this size shares one program on an accelerator.
+FEWEST_LANES = 2048
 #: A function of the whole array costs so much that a large chunk only wastes its padding.
 WHOLE_LANES = 128
 
@@ -73,16 +75,19 @@ def solve_replicates(
         for members, width in chunks:
             yield from ReplicateSource(job, fits, scheme, int(n), members, width, verdicts).blocks()
 
-    # Taking the padded sizes in turn lets different threads compile different programs.
-    by_size = groupby(job.chunks(), lambda chunk: dataset.sizes[chunk[0][0]])
-    turns = zip_longest(*(blocks_of(list(chunks)) for _, chunks in by_size))
-    blocks: Iterator[Block] = filter(None, chain.from_iterable(turns))
-    if job.shared:
-        problem = JointProblem(job)
-        draws = tuple(
-            (_design(job, fits, scheme, m, len(m)), scheme.keys(m)) for m in problem.groups
-        )
-        blocks = JointReplicates(problem, fits, draws).blocks(int(n))
+    def blocks() -> Iterator[Block]:
+        if job.shared:
+            problem = JointProblem(job)
+            draws = tuple(
+                (_design(job, fits, scheme, m, len(m)), scheme.keys(m)) for m in problem.groups
+            )
+            return JointReplicates(problem, fits, draws).blocks(int(n))
+        # Taking the padded sizes in turn lets different threads compile different programs.
+        by_size = groupby(job.chunks(), lambda chunk: dataset.sizes[chunk[0][0]])
+        turns = zip_longest(*(blocks_of(list(chunks)) for _, chunks in by_size))
+        return filter(None, chain.from_iterable(turns))
+
+    run = replace(run, placement=job.placement)
     run.fill(results, blocks, "replicates", partial(_identity, job, fits, scheme))
     return {name: column.reshape(n, -1, *column.shape[1:]) for name, column in results.items()}
 
@@ -129,56 +134,68 @@ class ReplicateSource:
     _lock: Any = field(default_factory=threading.Lock)
     _loaded: tuple[Stages, np.ndarray] | None = None
 
-    @property
+    @cached_property
     def lanes(self) -> int:
-        placement, size = self.job.placement, int(self.job.dataset.sizes[self.members[0]])
-        lanes = placement.lanes(
-            max(size, self.fits["theta"].shape[1] ** 2), size / self.job.footprint(size)
-        )
+        """How many replicates each device refines together."""
+        job, size = self.job, int(self.job.dataset.sizes[self.members[0]])
+        lanes = job.placement.lanes(size, size / job.footprint(size)) // len(job.placement.devices)
+        lanes = min(lanes, WHOLE_LANES) if job.model.whole else lanes
         # The compiler rewrites an axis of length 1 in a way that breaks up the rows' loop.
-        lanes = max(lanes, 2 * len(placement.devices))
-        # An accelerator's chunk can be far larger than the whole job.
-        enough = padded_size(max(self.n * len(self.members), 2**12), coarse=True)
-        if self.job.model.whole:
-            lanes = min(lanes, WHOLE_LANES * len(placement.devices))
-        return lanes if placement.on_cpu else min(lanes, enough * len(placement.devices))
+        return max(min(lanes, self._enough), 2)
+
+    @property
+    def most(self) -> int:
+        """How many it takes in one launch."""
+        chunks = 2 if self.scheme.indices is not None else CHUNKS_PER_BLOCK
+        return max(min(self.lanes * chunks, self._enough), self.lanes)
+
+    @property
+    def _enough(self) -> int:
+        """An accelerator's chunk can be far larger than the whole job."""
+        placement, total = self.job.placement, self.n * len(self.members)
+        share = max(-(-total // len(placement.devices)), FEWEST_LANES)
+        return MOST_REPLICATES if placement.on_cpu else padded_size(share, coarse=True)
 
     def blocks(self) -> Iterator[Block]:
         """Items are numbered replicate by replicate, so a longer run extends a shorter one."""
-        total, lanes = len(self.members) * self.n, self.lanes
-        step = lanes * min(CHUNKS_PER_BLOCK, -(-total // (lanes * self.job.placement.threads)))
-        for first in range(0, total, step):
-            number, member = np.divmod(
-                np.arange(first, min(first + step, total)), len(self.members)
-            )
-            yield number * len(self.job.dataset) + self.members[member], self.solve
+        placement, count, everyone = self.job.placement, len(self.members), len(self.job.dataset)
+        total, devices = count * self.n, len(placement.devices)
+        # Equal blocks keep every thread busy to the end, and none is much under a chunk.
+        turns = -(-total // (self.most * devices * placement.threads))
+        blocks = min(turns * placement.threads, -(-total // (self.lanes * devices)))
+        for k in range(blocks):
+            items = range(total * k // blocks, total * (k + 1) // blocks)
+            if count < everyone:
+                number, member = np.divmod(as_array(items), count)
+                items = number * everyone + self.members[member]
+            yield items, self.solve
 
-    def solve(self, items: np.ndarray) -> Results:
+    def solve(self, items: Items) -> Results:
         with self._lock:
             if self._loaded is None:
                 stages = self._load()
                 self._loaded = stages, self._multimodal(stages)
         stages, multimodal = self._loaded
-        number, member = np.divmod(items, len(self.job.dataset))
-        member = np.searchsorted(self.members, member)
-        outcome = stages.solve(member, number, multimodal[member], self.n * len(self.job.dataset))
-        ok = (outcome.status == Status.OK)[:, None]
-        return {
-            "theta": np.where(ok, outcome.theta[:, : len(self.job.names)], np.nan),
-            "params": np.where(ok, outcome.params, np.nan),
-            "status": outcome.status,
-        }
+        span, wanted = items, slice(None)
+        if not isinstance(items, range):
+            number, member = np.divmod(items, len(self.job.dataset))
+            own = number * len(self.members) + np.searchsorted(self.members, member)
+            span, wanted = range(own[0], own[-1] + 1), own - own[0]
+        outcome = stages.solve(span, multimodal, self.n * len(self.job.dataset))
+        outcome = outcome._replace(theta=outcome.theta[:, : len(self.job.names)])
+        return select(outcome._asdict(), wanted)
 
     def _load(self) -> Stages:
         job, scheme, padded = self.job, self.scheme, pad_lanes(self.members, self.width)
-        objective, sample = to_host(job.standardise(self.members, self.width))
+        objective, sample = job.standardise(self.members, self.width)
         design = _design(job, self.fits, scheme, self.members, self.width)
-        theta = self.fits["theta"][padded]
+        theta, status = self.fits["theta"][padded], self.fits["status"][padded]
+        errors = np.sqrt(abs(np.diagonal(self.fits["theta_cov"][padded], axis1=1, axis2=2)))
         if job.single and not self._suits_single(objective, sample, padded):
             job = job.in_precision("float64")
-        table = Members(objective, sample, theta, design, scheme.keys(padded))
-        status = self.fits["status"][padded]
-        return Stages(job, table, job.placement.keep(table), status, self.lanes, scheme.indices)
+        table = Members(objective, sample, theta, errors, status, design, scheme.keys(padded))
+        sizes = len(self.members), self.lanes, self.most
+        return Stages(job, job.placement.keep(table), theta, *sizes, scheme.indices)
 
     def _suits_single(self, objective: Any, sample: Any, members: np.ndarray) -> bool:
         known: Any = {
@@ -197,11 +214,12 @@ class ReplicateSource:
         doubtful = np.flatnonzero(self.fits["may_have_rivals"][members] & ~known & untried)
         if len(doubtful):
             keys = Scheme(seed=PILOT_SEED).keys(pad_lanes(self.members, self.width))
-            pilot = replace(stages, resident=stages.resident._replace(key=keys), indices=None)
-            member, number = np.divmod(
-                np.arange(len(doubtful) * PILOT_REPLICATES), PILOT_REPLICATES
-            )
-            gaps = pilot.solve(doubtful[member], number, member >= 0, len(member)).rival_gap
+            pilot = replace(stages, table=stages.table._replace(key=keys), indices=None)
+            total, step = PILOT_REPLICATES * len(members), self.most
+            runs = (range(first, min(first + step, total)) for first in range(0, total, step))
+            refined = np.concatenate([pilot.refine(run).theta for run in runs])
+            items = (doubtful[:, None] + len(members) * np.arange(PILOT_REPLICATES)).ravel()
+            gaps = pilot.search(items, refined[items], items >= 0, len(items)).rival_gap
             for place, gap in zip(doubtful, gaps.reshape(len(doubtful), -1).min(1), strict=True):
                 self.verdicts[members[place]] = gap < PILOT_GAP
         return known | np.array([self.verdicts.get(member, False) for member in members])

@@ -1,6 +1,6 @@
 """Running many safeguarded searches, and with them the fits themselves."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
@@ -13,7 +13,7 @@ from bootfit.batch.job import Job, concatenate, pad_lanes, select
 from bootfit.batch.joint import solve_together
 from bootfit.batch.memory import require_memory
 from bootfit.batch.programs import Searches
-from bootfit.batch.run import Results, Run
+from bootfit.batch.run import Block, Results, Run
 from bootfit.core.newton import FIT_TOLERANCE, REPLICATE_TOLERANCE
 from bootfit.core.optimum import Optimum
 from bootfit.core.search import POLISHED, Effort
@@ -36,6 +36,8 @@ def search_all(
     A search that is set aside starts afresh later, so no result depends on its neighbours.
     """
 
+    size = int(job.dataset.sizes.max())
+
     def attempt(items: np.ndarray, lanes: int, leave: float, passes: int, single: bool) -> Optimum:
         aim = np.float64(max(goal, REPLICATE_TOLERANCE) if single else goal)
         shared = (job.require_function(), Effort(None, aim, np.int32(passes), np.float32(leave)))  # type: ignore[arg-type]
@@ -54,7 +56,8 @@ def search_all(
         if len(left) and several and len(left) < len(items) / 2:
             _overwrite(found, left, stage(items[left], single))
         elif len(left) and not single:
-            _overwrite(found, left, attempt(items[left], 1, 0, UNLIMITED, single))
+            narrow = job.narrow_width(size, len(left))
+            _overwrite(found, left, attempt(items[left], narrow, 0, UNLIMITED, single))
         return found
 
     found = stage(np.arange(count), job.single)
@@ -74,9 +77,9 @@ def solve_all(
         f"{count:,} fits of up to {job.dataset.census.counts.max():,} points",
         "fit a part of the data at a time",
     )
-    first, width = next(job.chunks())
     with double_precision():
-        n_theta = job.standardise(first, width)[0].lower.shape[1]
+        objective, _ = job.placement.within_memory(lambda: job.standardise(*next(job.chunks())))
+    n_theta = objective.lower.shape[1]
     results: dict[str, np.ndarray] = {
         "theta": np.empty((count, n_theta)),
         "theta_cov": np.empty((count, n_theta, n_theta)),
@@ -109,8 +112,10 @@ def solve_all(
                 values[failed] = np.nan if values.dtype.kind == "f" else 0
         return kept
 
-    chunks = job.chunks(CHUNKS_PER_BLOCK, again)
-    blocks = ((members, partial(work, width=width)) for members, width in chunks)
+    def blocks() -> Iterator[Block]:
+        chunks = job.chunks(CHUNKS_PER_BLOCK, again)
+        return ((members, partial(work, width=width)) for members, width in chunks)
+
     run.fill(results, blocks, "fits", lambda: {"kind of work": "fits", **identity.of_job(job)})
     return solve_together(job, results) if job.shared else results
 

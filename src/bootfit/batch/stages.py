@@ -1,21 +1,18 @@
 """One block of replicates: the fast path first, the safeguarded search for what it leaves."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from functools import cached_property
 
 import numpy as np
 
-from bootfit.batch import programs
+from bootfit.batch import resampling
 from bootfit.batch.devices import to_host
-from bootfit.batch.job import Job, concatenate, pad_lanes, select
-from bootfit.batch.programs import Members, Replicates, Searches
-from bootfit.batch.searches import LEAVE, search_all
+from bootfit.batch.job import Job
+from bootfit.batch.programs import Searches
+from bootfit.batch.resampling import Members, Outcome, Span
+from bootfit.batch.searches import search_all
 from bootfit.core.optimum import Optimum
-from bootfit.core.refine import Refined
-from bootfit.core.resample import Change
 from bootfit.core.status import Status
-from bootfit.inputs.dataset import split
 
 #: Distance from a searched replicate's optimum at which to stop, in standard errors.
 GOAL = 1e-4
@@ -23,101 +20,86 @@ GOAL = 1e-4
 MANY_SEARCHES = 1500
 
 
-class Outcome(NamedTuple):
-    theta: np.ndarray
-    params: np.ndarray
-    status: np.ndarray
-    rival_gap: np.ndarray
-
-
 @dataclass(frozen=True)
 class Stages:
+    """Item k is replicate k // ``n_members`` of member k % ``n_members``."""
+
     job: Job
-    #: The members on the host, and the same on the devices.
+    #: The members, padded. All of that is on the devices, and their θ is on the host too.
     table: Members
-    resident: Members
-    #: The status of each member's own fit.
-    status: np.ndarray
-    #: Replicates in a chunk of the fast path.
+    theta: np.ndarray
+    n_members: int
+    #: On each device: the replicates that are refined together, and those of one launch.
     lanes: int
+    most: int
     indices: np.ndarray | None
 
-    def solve(
-        self, member: np.ndarray, number: np.ndarray, thorough: np.ndarray, run_size: float
-    ) -> Outcome:
-        """Solve replicates, from every start if ``thorough``, in a run of ``run_size`` in all."""
-        count, fitted = len(member), self.status[member]
-        status = np.where(fitted == Status.OK, Status.UNFINISHED, fitted).astype(np.int32)
-        theta, params = self.table.theta[member], np.empty((count, len(self.job.names)))
-        state = Refined(theta, np.zeros(count, np.int32), np.full(count, np.inf), status)
-        replicates = Replicates(member.astype(np.int32), number.astype(np.uint32), None, state)
-        searched = thorough | (self.job.solver is not None)
+    def solve(self, items: range, thorough: np.ndarray, run_size: int) -> Outcome:
+        """In a run of ``run_size`` in all, from every start for the ``thorough`` members."""
+        outcome = self.refine(items)
+        doubtful = outcome.status == np.uint8(Status.UNFINISHED)
+        if (searched := thorough | (self.job.solver is not None)).any():
+            member = np.arange(items.start, items.stop) % self.n_members
+            doubtful |= searched[member] & (outcome.status == Status.OK)
+        if not len(left := np.flatnonzero(doubtful)):
+            return outcome
+        outcome, chosen = Outcome(*map(np.array, outcome)), items.start + left
+        expected = run_size * len(left) // len(items)
+        found = self.search(
+            chosen, outcome.theta[left], thorough[chosen % self.n_members], expected
+        )
+        ok = (found.status == Status.OK)[:, None]
+        outcome.theta[left], outcome.params[left] = (
+            np.where(ok, values, np.nan) for values in (found.theta, found.params)
+        )
+        outcome.status[left] = found.status
+        return outcome
 
-        if count > self.lanes:
-            quick = np.flatnonzero((status == Status.UNFINISHED) & ~searched)
-            for _ in self._refine(replicates, params, quick, LEAVE):
-                pass
-        rest, stragglers, resamples = np.flatnonzero(status == Status.UNFINISHED), [], []
-        for part, changes in self._refine(replicates, params, rest, 0):
-            unconfirmed = status[part] == Status.UNFINISHED
-            left = np.flatnonzero(unconfirmed | (searched[part] & (status[part] == Status.OK)))
-            if len(left):
-                stragglers.append(part[left])
-                resamples.append(select(to_host(changes), left))
+    def refine(self, items: range) -> Outcome:
+        """Every device takes an equal share."""
+        job, devices = self.job, len(self.job.placement.devices)
+        edges = items.start + len(items) * np.arange(devices + 1) // devices
+        counts, picks = np.diff(edges).astype(np.int32), None
+        if self.indices is not None:
+            picks = self._picks((edges[:-1, None] + np.arange(self.most)) // self.n_members)
+        span = Span(edges[:-1], counts, np.full(devices, self.n_members), picks)
+        sizes = {"width": self.lanes, "most": self.most, "single": job.single}
+        found = to_host(job.placement.launch(resampling.refine_span, self._shared, span, **sizes))
+        if devices == 1:
+            return Outcome(*(column[0, : len(items)] for column in found))
+        shares = ([own[:n] for own, n in zip(column, counts, strict=True)] for column in found)
+        return Outcome(*map(np.concatenate, shares))
 
-        rival_gap = np.full(count, np.inf)
-        if stragglers:
-            left = np.concatenate(stragglers)
-            trusted = (status[left] == Status.OK) & (self.job.solver is None)
-            warm = np.where(trusted[:, None], theta[left], self.table.theta[member[left]])
-            expected = int(run_size * len(left) / count)
-            found = self._search(
-                member[left], concatenate(resamples), warm, thorough[left], expected
-            )
-            theta[left], params[left] = found.theta, found.params
-            status[left], rival_gap[left] = found.status, found.rival_gap
-        return Outcome(theta, params, status, rival_gap)
-
-    def _refine(
-        self, replicates: Replicates, params: np.ndarray, items: np.ndarray, leave: float
-    ) -> Iterator[tuple[np.ndarray, Change]]:
-        """Update these items' state and ``params`` in place; yield each chunk's resamples."""
-        job, size = self.job, self.table.sample.weights.shape[1]
-        shared = (job.require_function(), self.resident, np.float64(leave))
-        for part in split(items, self.lanes):
-            chunk = select(replicates, pad_lanes(part, self.lanes))
-            if self.indices is not None:
-                padding = ((0, 0), (0, size - self.indices.shape[1]))
-                picks = np.pad(self.indices[chunk.number], padding, constant_values=size)
-                chunk = chunk._replace(picks=picks)
-            refined, values, changes = job.placement.launch(
-                programs.refine_replicates, shared, chunk, single=job.single
-            )
-            targets: list[Any] = [*replicates.state, params]
-            for target, new in zip(targets, (*refined, values), strict=True):
-                target[part] = np.asarray(new)[: len(part)]
-            yield part, changes
-
-    def _search(
-        self,
-        member: np.ndarray,
-        changes: Change,
-        warm: np.ndarray,
-        thorough: np.ndarray,
-        expected: int,
+    def search(
+        self, items: np.ndarray, refined: np.ndarray, thorough: np.ndarray, expected: int
     ) -> Optimum:
+        """From the θ that the fast path ``refined``, unless that is NaN."""
         job, (width, size) = self.job, self.table.sample.weights.shape
+        number, member = np.divmod(items, self.n_members)
+        warm = np.where(np.isnan(refined) | (job.solver is not None), self.theta[member], refined)
 
-        def lanes_of(items: np.ndarray) -> Searches:
-            objective, sample = select((self.table.objective, self.table.sample), member[items])
-            free = np.full((len(items), len(job.names)), np.nan)
-            sample = select(changes, items).applied_to(sample)
-            return Searches(
-                objective, sample, warm[items], free, thorough[items], np.nan * warm[items]
-            )
+        def lanes_of(chosen: np.ndarray) -> Searches:
+            picks = None if self.indices is None else self._picks(number[chosen])
+            lanes = member[chosen], number[chosen], picks
+            objective, sample = job.placement.launch(resampling.resample, self._shared, lanes)
+            free, start = np.full((len(chosen), len(job.names)), np.nan), warm[chosen]
+            return Searches(objective, sample, start, free, thorough[chosen], np.nan * start)
 
         # The width that the fits themselves used is compiled already.
-        many = expected > MANY_SEARCHES and len(member) > 8
-        if width == 1 and (many or not job.placement.on_cpu):
-            width = job.width(size, expected)
-        return search_all(job, lanes_of, len(member), width, GOAL)
+        if width == 1:
+            many = expected > MANY_SEARCHES and len(items) > 8
+            width = job.width(size, expected) if many else job.narrow_width(size, len(items))
+        return search_all(job, lanes_of, len(items), width, GOAL)
+
+    @cached_property
+    def _shared(self) -> tuple[object, Members]:
+        return self.job.require_function(), self.table
+
+    def _picks(self, numbers: np.ndarray) -> np.ndarray:
+        assert self.indices is not None
+        size, chosen = (
+            self.table.sample.weights.shape[1],
+            self.indices.take(numbers, 0, mode="clip"),
+        )
+        padding = [*[(0, 0)] * numbers.ndim, (0, size - chosen.shape[-1])]
+        return np.pad(chosen, padding, constant_values=size)

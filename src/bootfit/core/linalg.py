@@ -1,9 +1,14 @@
 """Small symmetric systems. Every array may carry further, trailing axes of lanes."""
 
+from functools import partial
+
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
+
+MOST_WRITTEN_OUT = 6
 
 
 def solve_free(matrix: Array, right: Array, free: ArrayLike = True) -> tuple[Array, Array]:
@@ -14,6 +19,8 @@ def solve_free(matrix: Array, right: Array, free: ArrayLike = True) -> tuple[Arr
     """
     size, lanes = len(matrix), (1,) * (matrix.ndim - 2)
     free = jnp.broadcast_to(free, matrix.shape[1:])
+    if 0 < size <= MOST_WRITTEN_OUT:
+        return _solve_written_out(matrix, right, free)
     matrix = jnp.where(free[:, None] & free, matrix, _identity(matrix))
     scales = abs(diagonal(matrix))
     scales = jnp.where(scales > 0, scales, 1)
@@ -34,6 +41,29 @@ def solve_free(matrix: Array, right: Array, free: ArrayLike = True) -> tuple[Arr
 
     table = lax.fori_loop(np.int32(0), np.int32(size), eliminate, table)
     return table[:, size:], table[0, :size]
+
+
+@partial(jax.jit, inline=True)
+def _solve_written_out(matrix: Array, right: Array, free: Array) -> tuple[Array, Array]:
+    """The same, entry by entry, which compiles to a few kernels in place of a loop of them."""
+    axes, is_free = range(len(matrix)), tuple(free)
+    rows = [list(row) for row in jnp.where(free[:, None] & free, matrix, _identity(matrix))]
+    sides = [jnp.where(is_free[i], side, 0) for i, side in enumerate(right)]
+    scales = [jnp.where(rows[k][k] == 0, 1, abs(rows[k][k])) for k in axes]
+    pivots, inverses = [], []
+    for k in axes:
+        pivots.append(rows[k][k] / scales[k])
+        inverses.append(1 / lax.max(abs(rows[k][k]), _least_pivot(matrix) * scales[k]))
+        for i in axes[k + 1 :]:
+            factor = lax.mul(rows[i][k], inverses[k])
+            sides[i] -= factor * sides[k]
+            for j in axes[k + 1 :]:
+                rows[i][j] = lax.sub(rows[i][j], lax.mul(factor, rows[k][j]))
+    for k in reversed(axes):
+        for j in axes[k + 1 :]:
+            sides[k] -= rows[k][j] * sides[j]
+        sides[k] *= inverses[k]
+    return jnp.stack(sides), jnp.stack(pivots)
 
 
 def invert_free(matrix: Array, free: ArrayLike = True) -> tuple[Array, Array]:

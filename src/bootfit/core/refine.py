@@ -1,7 +1,7 @@
 """The fast path for replicates: bare Newton steps from the full-sample optimum.
 
-Nothing here is trusted unless an exact pass over the replicate's rows shows a positive
-definite curvature and a small decrement. Whatever fails that goes to the safeguarded search.
+Nothing here is trusted unless an exact pass over the replicate's rows shows a small decrement,
+with a positive definite curvature. Whatever fails that goes to the safeguarded search.
 """
 
 from functools import partial
@@ -18,9 +18,11 @@ from bootfit.core.lanes import Lanes
 from bootfit.core.objective import Expansion, Objective
 from bootfit.core.search import Effort, Minimum, search
 from bootfit.core.status import Status
-from bootfit.core.sums import TILE_ENTRIES, expand, expand_shared, with_priors
+from bootfit.core.sums import MOST_UNROLLED, expand, with_priors
+from bootfit.core.taylor import Taylor
 
-MOST_PASSES = 12
+#: The first passes are over a replicate's Taylor polynomial, if it has one, and not over its rows.
+MOST_PASSES, TAYLOR_PASSES = 14, 2
 #: From this many rows on, the curvature changes so little along the way that it is computed
 #: only once in a ``ROUND`` of passes; the others need just the gradient, at a third of the cost.
 STEADY_ROWS, ROUND = 3000, 4
@@ -29,24 +31,39 @@ CONFIRMED_WITHIN = newton.REPLICATE_TOLERANCE
 
 
 class Refined(NamedTuple):
+    """The lanes are on the last axis."""
+
     theta: Any
     passes: Any
     decrement: Any
     #: ``UNFINISHED`` until confirmed, or the reason why the replicate has no answer.
     status: Any
+    #: The last one computed, where it serves for several passes.
+    curvature: Any
 
+    @classmethod
+    def at(cls, objective: Objective, n_rows: int, theta: Array, status: Array) -> "Refined":
+        """Before any pass."""
+        form, size = objective.form, len(theta)
+        costly = size > MOST_UNROLLED or (n_rows >= STEADY_ROWS and not form.dense)
+        steady = costly and not (form.quadratic or form.costly_hessian)
+        curvature = jnp.zeros((size, *theta.shape), theta.dtype) if steady else None
+        return cls(
+            theta, jnp.zeros_like(status), jnp.full_like(theta[0], jnp.inf), status, curvature
+        )
 
-def unsettled(refined: Refined) -> Any:
-    """Which replicates more passes could still confirm."""
-    return (refined.status == Status.UNFINISHED) & (refined.passes < MOST_PASSES)
+    @property
+    def unsettled(self) -> Array:
+        """Which replicates more passes could still confirm."""
+        return (self.status == Status.UNFINISHED) & (self.passes < MOST_PASSES)
 
 
 def refine(
     objective: Objective,
     sample: Sample,
-    optimum: Array,
     start: Refined,
     lanes: Lanes,
+    taylor: Taylor | None,
     leave: ArrayLike,
 ) -> Refined:
     """Step a chunk of replicates together until no more than the share ``leave`` is unsettled.
@@ -54,85 +71,102 @@ def refine(
     A replicate's steps do not depend on its neighbours, nor on being left and resumed.
     """
     screened, n = lanes.each(lambda objective, sample: objective.screen(sample))(objective, sample)
-    status = jnp.where(screened == Status.OK, start.status, screened)
-    start = start._replace(theta=start.theta.T, status=status)
-    step = partial(_step, lanes.last(objective, sample), n)
-    size = sample.weights.shape[-1]
+    sound = (screened == Status.OK) | (start.status != Status.UNFINISHED)
+    start = start._replace(status=jnp.where(sound, start.status, screened))
+    step, form = partial(_step, lanes.last(objective, sample), n), objective.form
+    wide = len(start.theta) > MOST_UNROLLED and form.gauss_newton_search
+    gauss_newton = form.quadratic or form.costly_hessian or wide
 
-    def evaluate(theta: Array, curvature: Array | None = None) -> Expansion:
-        options = {
-            "gauss_newton": objective.form.quadratic or objective.form.costly_hessian,
-            "value": objective.form.estimates_noise,
-        }
-        return expand(objective, theta, sample, lanes, known_curvature=curvature, **options)
+    def of_rows(now: Refined, reuse: bool = False) -> Expansion:
+        options = {"gauss_newton": gauss_newton and not reuse, "value": form.estimates_noise}
+        known = now.curvature if reuse else None
+        return expand(objective, now.theta, sample, lanes, known_curvature=known, **options)
 
-    def one_round(now: Refined) -> Refined:
-        at = evaluate(now.theta)
-        if size < STEADY_ROWS or objective.form.dense:
-            return step(at, now)
-        return lax.while_loop(
-            lambda now: jnp.any(unsettled(now) & (now.passes % ROUND != 0)),
-            lambda now: step(evaluate(now.theta, at.curvature), now, fresh=False),
-            step(at, now),
-        )
+    def exact_pass(now: Refined) -> Refined:
+        if now.curvature is None:
+            return choose(now.unsettled, step(of_rows(now), now), now)
+        # A polynomial's curvature serves for the rest of the first round.
+        coasting = (now.passes - (TAYLOR_PASSES - 1) * bool(taylor)) % ROUND != 0
+        # Each lane keeps to its own schedule, and waits if most are due for the other kind.
+        reuse = (now.unsettled & coasting).sum() > (now.unsettled & ~coasting).sum()
+        at = lax.cond(reuse, partial(of_rows, reuse=True), of_rows, now)
+        return choose(now.unsettled & (coasting == reuse), step(at, now, reused=reuse), now)
 
-    same_rows = lanes.sample_axes.rows is None
-    if objective.form.quadratic and same_rows and size * optimum.size**2 <= 16 * TILE_ENTRIES:
-        at = expand_shared(objective, optimum, sample.rows, sample.weights)
-        end = step(with_priors(at, objective, start.theta, sample, lanes), start)
-    else:
-        end = lax.while_loop(lambda now: unsettled(now).mean() > leave, one_round, start)
-    return lanes.first(end)
+    def taylor_pass(_: Any, now: Refined) -> Refined:
+        assert taylor
+        at = with_priors(taylor.moved(at_optimum, now.theta), objective, now.theta, sample, lanes)
+        early = now.unsettled & (now.passes < TAYLOR_PASSES)
+        return choose(early, step(at, now, rough=not form.quadratic), now)
+
+    if taylor:
+        at_optimum = taylor.summed(objective, sample.weights)
+        if form.quadratic:
+            return taylor_pass(0, start)
+        start = lax.fori_loop(0, TAYLOR_PASSES, taylor_pass, start)
+    return lax.while_loop(lambda now: now.unsettled.mean() > leave, exact_pass, start)
 
 
 def solve_replicates(
-    objective: Objective, sample: Sample, optimum: Array, thorough: ArrayLike, lanes: Lanes
+    objective: Objective,
+    sample: Sample,
+    optimum: Array,
+    taylor: Taylor | None,
+    thorough: ArrayLike,
+    lanes: Lanes,
 ) -> Minimum:
     """Refine a chunk, and search if any of it is unconfirmed or ``thorough`` asks for every start.
 
     This is all one program. The top layer instead gathers the stragglers of many chunks.
     """
     each = partial(jnp.full, lanes.size)
-    theta = jnp.broadcast_to(optimum, (*each(0).shape, len(optimum)))
-    start = Refined(
-        theta, each(0, jnp.int32), each(jnp.inf, theta.dtype), each(Status.UNFINISHED, jnp.int32)
-    )
-    refined = refine(objective, sample, optimum, start, lanes, 0)
+    theta = optimum[:, None] + each(0, optimum.dtype)
+    start = Refined.at(objective, sample.weights.shape[-1], theta, each(Status.UNFINISHED, "int32"))
+    refined = refine(objective, sample, start, lanes, taylor, 0)
     confirmed = refined.status == Status.OK
     doubtful = (refined.status == Status.UNFINISHED) | (confirmed & thorough)
-    theta = jnp.where(confirmed[:, None], refined.theta, optimum)
-    at = expand(objective, theta.T, sample, lanes, gauss_newton=objective.form.gauss_newton_search)
-    quick = Minimum(theta, lanes.first(at), refined.status, each(False), start.decrement)
+    theta = jnp.where(confirmed, refined.theta, theta)
+    at = expand(objective, theta, sample, lanes, gauss_newton=objective.form.gauss_newton_search)
+    quick = Minimum(theta.T, lanes.first(at), refined.status, each(False), start.decrement)
 
     def searched() -> Minimum:
-        found = search(objective, sample, theta, Effort(thorough=each(thorough)), None, lanes)
+        found = search(objective, sample, theta.T, Effort(thorough=each(thorough)), None, lanes)
         return jax.vmap(choose)(doubtful, found, quick)
 
     return lax.cond(doubtful.any(), searched, lambda: quick)
 
 
 def _step(
-    objective: Objective, n: Array, at: Expansion, now: Refined, fresh: bool = True
+    objective: Objective,
+    n: Array,
+    at: Expansion,
+    now: Refined,
+    reused: ArrayLike = False,
+    rough: bool = False,
 ) -> Refined:
+    """``at`` may have a ``reused`` curvature, or be a ``rough`` one from the polynomial."""
     onward = newton.direction(objective, now.theta, at)
     theta = newton.advance(objective, now.theta, onward.step)
-    verdict, spike = objective.judge(theta, at.curvature)
-    # A sum of squares has half the decrement still to fall.
-    dispersion = objective.dispersion(at.value - onward.decrement / 2, n)
-    near = onward.decrement <= newton.decrement_at(CONFIRMED_WITHIN, dispersion)
-    if not fresh:
+    confirmed = jnp.asarray(False)
+    if not rough:
+        verdict, spike = objective.judge(theta, at.curvature)
+        # A sum of squares has half the decrement still to fall.
+        dispersion = objective.dispersion(at.value - onward.decrement / 2, n)
+        near = onward.decrement <= newton.decrement_at(CONFIRMED_WITHIN, dispersion)
         # A tenfold shrinking of the step shows that the old curvature still holds.
-        near &= onward.decrement < 0.01 * now.decrement
-    sound = onward.definite & jnp.equal(verdict, Status.OK) & jnp.logical_not(spike)
-    confirmed = sound & (near | objective.form.quadratic)
-    gave_up = ~jnp.isfinite(onward.decrement) | (objective.form.quadratic & ~confirmed)
+        near &= jnp.logical_not(reused) | (onward.decrement < 0.01 * now.decrement)
+        sound = onward.definite & jnp.equal(verdict, Status.OK) & jnp.logical_not(spike)
+        confirmed = sound & (near | objective.form.quadratic)
+    astray = ~onward.definite | (onward.decrement > now.decrement)
     # With nothing to limit its steps, a lost descent could land in any far minimum.
     unlimited = jnp.isinf(objective.reach(theta)).any(0)
-    gave_up |= unlimited & ~confirmed & (~onward.definite | (onward.decrement > now.decrement))
-    active = unsettled(now)
+    lost = ~confirmed & (objective.form.quadratic | (unlimited & astray))
+    # A polynomial that misleads is only left early.
+    guessed = rough & (now.passes > 0)
+    stays = ~jnp.isfinite(onward.decrement) | jnp.where(guessed, astray, lost)
     return Refined(
-        jnp.where(active & ~gave_up, theta, now.theta),
-        jnp.where(active & gave_up, MOST_PASSES, now.passes + active),
-        jnp.where(active, onward.decrement, now.decrement),
-        jnp.where(active & confirmed, jnp.int32(Status.OK), now.status),
+        jnp.where(stays, now.theta, theta),
+        jnp.where(stays & ~guessed, MOST_PASSES, now.passes + 1),
+        jnp.where(guessed, now.decrement, onward.decrement),
+        jnp.where(confirmed, jnp.int32(Status.OK), now.status),
+        None if now.curvature is None else at.curvature,
     )

@@ -20,12 +20,13 @@ from bootfit.core.lanes import Lanes
 from bootfit.core.objective import STATIC, Model, Objective
 from bootfit.core.optimum import describe, prepare
 from bootfit.core.refine import solve_replicates
-from bootfit.core.resample import Design, draw
+from bootfit.core.resample import OF_ROWS, Design, draw
 from bootfit.core.search import Minimum
 from bootfit.core.settling import settled_minimum
 from bootfit.core.solvers import StockSolver
 from bootfit.core.status import Status, first_failure
 from bootfit.core.sums import expand_densely, total_deviance, value_from
+from bootfit.core.taylor import Taylor, expand_rows
 from bootfit.errors import InputError
 
 #: Rows × replicates solved together.
@@ -212,11 +213,13 @@ def _bootstrap(
         design = replace(design, residuals=leverage.restored_residuals(hat, sample.weights, method))
     words = jax.random.bits(key, (2,), jnp.uint32)
     rivals = objective.may_have_rivals(*lax.stop_gradient((theta, sample)))
+    taylor = _taylor(*lax.stop_gradient((objective, sample, theta))) if method in OF_ROWS else None
 
     def chunk(numbers: Array) -> Solution:
         changes = jax.vmap(lambda i: draw(words, i, design, objective, theta, sample))(numbers)
         samples, lanes = changes.applied_to(sample), Lanes(len(numbers), None, changes.axes(None))
-        found = solve_replicates(*lax.stop_gradient((objective, samples, theta)), rivals, lanes)
+        still = lax.stop_gradient((objective, samples, theta))
+        found = solve_replicates(*still, taylor, rivals, lanes)
         return jax.vmap(_differentiable, (None, lanes.sample_axes, 0))(objective, samples, found)
 
     # Equal chunks, because a remainder would be compiled separately.
@@ -224,6 +227,12 @@ def _bootstrap(
     numbers = jnp.arange(chunks * -(-n // chunks)).reshape(chunks, -1)
     solved = lax.map(chunk, numbers)
     return jax.tree.map(lambda leaf: leaf.reshape(-1, *leaf.shape[2:])[:n], solved)
+
+
+def _taylor(objective: Objective, sample: Sample, theta: Array) -> Taylor | None:
+    at = expand_densely(objective, theta, sample, gauss_newton=objective.form.gauss_newton_search)
+    variances = 2 * objective.dispersion(at.value, sample.weights.sum()) / jnp.diag(at.curvature)
+    return expand_rows(objective, sample, theta, jnp.sqrt(jnp.where(variances > 0, variances, 0)))
 
 
 def _differentiable(

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from bootfit.core import compiler
 from bootfit.core.data import Sample
 from bootfit.core.lanes import Lanes
 from bootfit.core.objective import Coordinates, Expansion, Objective
@@ -16,8 +17,8 @@ Carry = TypeVar("Carry")
 
 #: Up to this many coordinates, all derivatives are written out as scalars in one loop.
 MOST_UNROLLED = 9
-#: Rows × columns that a matrix product holds at once.
-TILE_ENTRIES = 2**18
+#: Rows × columns that a matrix product holds at once: in a CPU's cache, or on an accelerator.
+CPU_TILE, ACCELERATOR_TILE = 2**18, 2**25
 
 
 def total(function: Callable[[Any], Any], sample: Sample) -> Any:
@@ -26,7 +27,7 @@ def total(function: Callable[[Any], Any], sample: Sample) -> Any:
     One reduction with many outputs compiles to a single loop that shares their common terms
     and stores nothing per row, which is several times faster than a sum for each.
     """
-    if len(sample.weights) > TILE_ENTRIES:
+    if len(sample.weights) > _tile_entries():
         # The few terms that the compiler does store for each row then stay in cache.
         def add(so_far: Any, tile: Sample) -> Any:
             return jax.tree.map(lax.add, so_far, total(function, tile))
@@ -48,7 +49,7 @@ def fold_tiles(
     step: Callable[[Carry, Sample], Carry], start: Carry, sample: Sample, columns: int
 ) -> Carry:
     """Fold over tiles of rows, so that memory does not grow as rows × columns."""
-    n, size = len(sample.weights), max(TILE_ENTRIES // columns, 256)
+    n, size = len(sample.weights), max(_tile_entries() // columns, 256)
     if n <= size:
         return step(start, Sample(*sample[:2]))
 
@@ -105,9 +106,10 @@ def expand(
     Without ``value`` the objective may come back as 0: its logarithm costs more than the rest.
     """
     size = len(theta)
-    if size > MOST_UNROLLED or objective.form.dense:
+    if objective.form.dense or (size > MOST_UNROLLED and known_curvature is None):
         dense = lanes.each(lambda p, s, at: expand_densely(p, at, s, gauss_newton=gauss_newton), -1)
-        return dense(objective, sample, theta)
+        at = dense(objective, sample, theta)
+        return at if known_curvature is None else at._replace(curvature=known_curvature)
 
     def sums(objective: Objective, sample: Sample, scalars: tuple[Array, ...]) -> Any:
         wanted = (gauss_newton, value, known_curvature is None)
@@ -116,7 +118,7 @@ def expand(
     deviance, gradient, entries = lanes.each(sums, -1)(objective, sample, tuple(theta))
     curvature = known_curvature
     if curvature is None:
-        places = range(size**2) if len(entries) == size**2 else _places(size).flat
+        places = triangle(size, len(entries) < size**2)[1].flat
         curvature = jnp.stack([entries[place] for place in places]).reshape(size, *theta.shape)
     deviance = jnp.zeros_like(gradient[0]) if deviance is None else deviance
     at = with_priors(
@@ -177,27 +179,14 @@ def expand_densely(
     return with_priors(rows, objective, theta, sample, Lanes())
 
 
-def expand_shared(objective: Objective, theta: Array, rows: Any, weights: Array) -> Expansion:
-    """``expand`` for (L, N) weights on the same rows at the same point, as one matrix product.
-
-    The lanes come out last.
-    """
-    upper = np.triu_indices(len(theta))
-
-    def terms(row: Any) -> Array:
-        value, gradient = jax.value_and_grad(objective.deviance)(theta, row)
-        curvature = jax.hessian(objective.deviance)(theta, row)
-        return jnp.concatenate([value[None], gradient, curvature[upper]])
-
-    sums = (weights @ jax.vmap(terms)(rows)).T
-    value, gradient, curvature = jnp.split(sums, [1, 1 + len(theta)])
-    return Expansion(value[0], gradient, curvature[_places(len(theta))])
-
-
 def zero_expansion(theta: Array) -> Expansion:
     return Expansion(
         *(jnp.zeros(theta.shape[:1] * rank + theta.shape[1:], theta.dtype) for rank in range(3))
     )
+
+
+def _tile_entries() -> int:
+    return CPU_TILE if compiler.for_cpu() else ACCELERATOR_TILE
 
 
 def _along(function: Callable[[Coordinates], Any], at: tuple[Array, ...], i: int) -> Any:
@@ -212,8 +201,8 @@ def _dot(left: Any, right: Any) -> Array:
     return sum(rest, first)
 
 
-def _places(size: int) -> np.ndarray:
-    """Where each entry of a symmetric matrix stands in a list of its upper triangle."""
-    place = np.zeros((size, size), int)
-    place[np.triu_indices(size)] = np.arange(size * (size + 1) // 2)
-    return np.maximum(place, place.T)
+def triangle(size: int, symmetric: bool) -> tuple[np.ndarray, np.ndarray]:
+    """A flattened matrix's distinct entries, and where each entry stands in a list of those."""
+    every = np.arange(size**2).reshape(size, size)
+    distinct, places = np.unique(np.minimum(every, every.T) if symmetric else every, False, True)
+    return distinct, places.reshape(size, size)

@@ -67,7 +67,9 @@ class Profiler:
             return Searches(objective, sample, warm[items], pins[items], thorough[items], reference)
 
         # The last few ends to be found are the slowest, and would keep a whole chunk waiting.
-        width = self._width if 16 * len(member) > self._width else 1
+        width, size = self._width, self._inputs[1].weights.shape[1]
+        if width == 1 or 16 * len(member) <= width:
+            width = self._job.narrow_width(size, len(member))
         return search_all(self._job, lanes_of, len(member), width, 1e-3)
 
     def direction(self, member: np.ndarray, index: np.ndarray) -> np.ndarray:

@@ -12,6 +12,7 @@ from jax.typing import ArrayLike
 
 from bootfit.core.resample import poisson_quantile
 from bootfit.errors import InputError
+from bootfit.models.elementary import log1p, reciprocal
 from bootfit.models.tails import log_normal_cdf, mills_ratio
 
 
@@ -132,7 +133,7 @@ class Gaussian(Noise):
         return log_normal_cdf(z)
 
     def deviance(self, outcome: Outcome) -> Array:
-        return outcome.residual * outcome.residual * (1 / outcome.variance)
+        return outcome.residual * outcome.residual * reciprocal(outcome.variance)
 
     def constant(self, y: Array) -> float:
         return math.log(2 * math.pi)
@@ -160,7 +161,7 @@ class StudentT(Noise):
         return jnp.log(u**2 * (3 - u) / 4)
 
     def deviance(self, outcome: Outcome) -> Array:
-        return 5 * jnp.log1p(outcome.residual * outcome.residual * (1 / outcome.variance) / 4)
+        return 5 * log1p(outcome.residual * outcome.residual * reciprocal(outcome.variance) / 4)
 
     def constant(self, y: Array) -> float:
         return -2 * math.log(3 / 8)

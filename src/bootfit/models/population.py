@@ -14,6 +14,7 @@ import numpy as np
 from jax import Array
 
 from bootfit.core.objective import Coordinates
+from bootfit.models.elementary import log, reciprocal
 from bootfit.models.mixture import COMPONENTS, Mixture
 from bootfit.models.noise import Outcome
 from bootfit.models.rows import Row, add, average, dot
@@ -144,8 +145,8 @@ def _conditioned(
     shared = [0.0 if entry is None else entry for entry in with_residual]
     value, variance, x_deviance = outcome.residual, outcome.variance, None
     for k in axes:
-        precision = 1 / cov[k][k]
-        x_deviance = add(x_deviance, jnp.log(cov[k][k]) + offset[k] * offset[k] * precision)
+        precision = reciprocal(cov[k][k])
+        x_deviance = add(x_deviance, log(cov[k][k]) + offset[k] * offset[k] * precision)
         gain = shared[k] * precision
         value, variance = value - gain * offset[k], variance - gain * shared[k]
         for i in axes[k + 1 :]:

@@ -14,6 +14,7 @@ from bootfit.core.objective import STATIC, Coordinates, Objective
 from bootfit.models import truncation
 from bootfit.models.adjusted import adjusted_x
 from bootfit.models.correlation import Correlation
+from bootfit.models.elementary import log, reciprocal
 from bootfit.models.error_laws import TruePoint
 from bootfit.models.mean import ScaledMean
 from bootfit.models.noise import Noise, Outcome
@@ -68,7 +69,7 @@ class RowLikelihood(Objective):
             return (
                 of_either(*(of_y + of_x for of_y, of_x in self._by_component(theta, row))) + tether
             )
-        outcome, rest = self._given_x(theta, row)
+        outcome, rest = self._given_x(theta, row, only_deviance=True)
         deviance = add(self._y_deviance(theta, outcome, row, self.likelihood != "york"), rest)
         if self.likelihood == "orthogonal":
             slopes = self._user_slopes(theta, row)
@@ -80,7 +81,7 @@ class RowLikelihood(Objective):
     ) -> Array:
         deviance = self.law.deviance(outcome)
         if normalised and self.law.additive:
-            deviance += jnp.log(outcome.variance)
+            deviance += log(outcome.variance)
         if row.window is not None:
             of_y = self._variance(theta, row.y_variance) if self.population.exists else None
             return deviance + truncation.deviance(self.law, outcome, self._window(row), of_y)
@@ -137,10 +138,10 @@ class RowLikelihood(Objective):
 
     # What is assumed of the true x
 
-    def _given_x(self, theta: Coordinates, row: Row) -> tuple[Outcome, Array | None]:
+    def _given_x(self, theta: Coordinates, row: Row, only_deviance: bool = False) -> tuple[Outcome, Array | None]:
         """The outcome whose likelihood counts, and the rest of the row's deviance."""
         if self.form.has_reference:
-            return self._conditional(theta, row)
+            return self._conditional(theta, row, only_deviance)
         outcome, tangent = self._about_mean(theta, row)
         if not self.population.exists:
             return outcome, None
@@ -154,7 +155,7 @@ class RowLikelihood(Objective):
         parts = self.population.by_component(own, row, outcome, tangent.with_residual)
         return [(self._y_deviance(theta, given, row), of_x) for given, of_x in parts]
 
-    def _conditional(self, theta: Coordinates, row: Row) -> tuple[Outcome, Array | None]:
+    def _conditional(self, theta: Coordinates, row: Row, only_deviance: bool) -> tuple[Outcome, Array | None]:
         """The conditional score, as the likelihood of r √(Ṽ/V) with the variance σ² + ñᵀCñ.
 
         A tilde marks the reference's values, and V has the reference's scatter. At the reference,
@@ -164,9 +165,11 @@ class RowLikelihood(Objective):
         x = self._adjusted(at, row)
         there, here = (self._tangent(p, row, x) for p in (at, Reference(self.mean, theta)))
         before, now = (self._outcome(at.theta, tangent, row) for tangent in (there, here))
-        shrinkage = before.variance / now.variance
-        outcome = now.with_residual(now.residual * jnp.sqrt(shrinkage))
-        outcome = outcome._replace(variance=self._variance(theta, there.errors))
+        shrinkage = before.variance * reciprocal(now.variance)
+        outcome = now._replace(variance=self._variance(theta, there.errors))
+        if only_deviance and self.is_normal:  # the same, without a square root
+            return outcome, self.law.deviance(outcome) * (shrinkage - 1)
+        outcome = outcome.with_residual(now.residual * jnp.sqrt(shrinkage))
         if not self.law.robust:
             return outcome, None
         # By Stein's lemma the pull ψ meets x's noise as ψ′ does, whatever the outliers are. This
