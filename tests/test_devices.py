@@ -1,12 +1,14 @@
 """The same answer on any devices and hosts, and after being killed."""
 
 import errno
+import os
 import re
 import socket
 import subprocess
 import sys
 import time
 from contextlib import contextmanager
+from types import SimpleNamespace
 
 import jax
 import numpy as np
@@ -15,8 +17,17 @@ import worker
 from independent import simulate, values
 from pytest import approx
 
-from bootfit import FitWarning, InputError, fit_line, fit_surface
-from bootfit.batch import archive, checkpoint, programs, replicates
+from bootfit import FitWarning, InputError, fit_line, fit_surface, load
+from bootfit.batch import (
+    archive,
+    checkpoint,
+    cluster,
+    memory,
+    programs,
+    replicates,
+    resampling,
+    run,
+)
 from bootfit.batch.devices import Placement
 
 
@@ -30,13 +41,16 @@ def fit():
     return fit_line(*simulate(30), likelihood="orthogonal")
 
 
+def free_address():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return f"127.0.0.1:{probe.getsockname()[1]}"
+
+
 @contextmanager
 def workers(folder, count, *options):
     """One process, or two joined over loopback; none outlives the block."""
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        address = f"127.0.0.1:{probe.getsockname()[1]}"
-    command = [sys.executable, worker.__file__]
+    command, address = [sys.executable, worker.__file__], free_address()
     processes = [
         subprocess.Popen(
             [*command, folder / f"{k}.npz", *options, *["--join", address, str(k)] * (count > 1)]
@@ -72,6 +86,7 @@ def test_devices_and_hosts_agree(tmp_path, uninterrupted, count, devices):
     outputs = finish(tmp_path, count, "--devices", str(devices))
     assert sum(output["solved"] for output in outputs) == worker.REPLICATES
     for output in outputs:
+        assert output["shares"] == approx(np.full(devices, 1000 / count / devices), abs=1)
         assert_same(output["samples"], uninterrupted)
         assert_same(output["batch"], worker.run_batch())
 
@@ -158,6 +173,96 @@ def test_a_full_disk_loses_nothing(tmp_path, fit, monkeypatch, uninterrupted):
     assert_same(values(boot.samples), uninterrupted[:, :200])
 
 
+def test_the_command_runs_as_two_processes(tmp_path, fit):
+    np.savetxt(tmp_path / "t.csv", np.transpose(simulate(30)), delimiter=",", header="x,y,dx,dy")
+    words = "-m bootfit line t.csv --x x --y y --xerr dx --yerr dy --likelihood orthogonal"
+    words += f" --bootstrap 2000 --save b.npz --distributed --coordinator {free_address()}"
+    # The second finds its place as it would under Open MPI 5.
+    mpi = {
+        f"OMPI_COMM_WORLD_{k}": v for k, v in (("SIZE", "2"), ("RANK", "1"), ("LOCAL_SIZE", "2"))
+    }
+    processes = [
+        subprocess.Popen(
+            [sys.executable, *(words + place).split()],
+            cwd=tmp_path,
+            env=os.environ | environment,
+            stdout=subprocess.PIPE,
+        )
+        for place, environment in ((" --processes 2 --process-id 0", {}), ("", mpi))
+    ]
+    try:
+        printed = [process.communicate(timeout=300)[0] for process in processes]
+    finally:
+        for process in processes:
+            process.kill()
+    assert [process.returncode for process in processes] == [0, 0]
+    assert b"slope" in printed[0] and printed[1] == b""
+    assert_same(values(load(tmp_path / "b.npz").samples), values(fit.bootstrap(2000).samples))
+
+
+def test_processes_on_one_host_get_a_card_each():
+    seats = ["a ", "b ", "a ", "c 0,1", "c 2,3", "c 0,1", "d 0", "d 0"]
+    cards = [cluster.own_cards(seats, process) for process in range(len(seats))]
+    assert cards == ["0", "all", "1", "0", "all", "1", "all", "all"]
+
+
+@pytest.mark.parametrize(
+    ("line", "tree", "name"),
+    [("0::", "", "memory.max"), ("9:memory:", "memory", "memory.limit_in_bytes")],
+)
+def test_a_parent_control_group_sets_the_limit(tmp_path, monkeypatch, fit, line, tree, name):
+    (tmp_path / "proc/self").mkdir(parents=True)
+    (tmp_path / "proc/self/cgroup").write_text(f"3:cpu:/other\n{line}/slurm/job_7/step_0\n")
+    (step := tmp_path / "sys/fs/cgroup" / tree / "slurm/job_7/step_0").mkdir(parents=True)
+    (step / name).write_text("max\n")
+    (step.parent / name).write_text(f"{2**30}\n")
+    limits = memory.group_limits
+    monkeypatch.setattr(memory, "group_limits", lambda _: limits(tmp_path))
+    monkeypatch.setattr(memory, "_capacity", memory._capacity.__wrapped__)
+    with pytest.raises(InputError, match=r"this machine has 1\.0 GiB"):
+        fit.bootstrap(10**8)
+
+
+def test_chunks_shrink_until_they_fit(monkeypatch, uninterrupted):
+    launch, widths, room = Placement.launch, [], [np.inf]
+
+    def limited(placement, function, shared, lanes, **static):
+        if function is resampling.refine_span:
+            widths.append(static["width"])
+            if static["width"] > room[0]:
+                raise jax.errors.JaxRuntimeError("RESOURCE_EXHAUSTED: Out of memory")
+            room[0] = min(room[0], 1500)  # as when another job takes a part of the card
+        return launch(placement, function, shared, lanes, **static)
+
+    monkeypatch.setattr(Placement, "launch", limited)
+    monkeypatch.setattr(Placement, "threads", 2)
+    assert_same(worker.run(), uninterrupted)
+    assert widths == [2000, 2000, *[1000] * (len(widths) - 2)]
+    room[0] = 0
+    with pytest.raises(MemoryError, match="too little free memory"):
+        worker.run()
+
+
+@pytest.mark.parametrize("total", [5000, 10**6])
+def test_a_kill_would_lose_under_five_seconds(tmp_path, monkeypatch, total):
+    """One block of a minute's work, on a clock that only the work moves."""
+    now, saved_at, seconds_each = [0.0], [0.0], 60 / total
+    clock = SimpleNamespace(monotonic=lambda: now[0])
+    for module in (run, checkpoint):
+        monkeypatch.setattr(module, "time", clock)
+    monkeypatch.setattr(checkpoint, "write_archive", lambda *_: saved_at.append(now[0]))
+    monkeypatch.setattr(run.Run, "_in_threads", lambda _, do, blocks: (do(b) for b in blocks))
+
+    def work(items):
+        now[0] += 0.05 + seconds_each * len(items)
+        return {"number": items}
+
+    results = {"number": np.zeros(total, int)}
+    run.Run(Placement.choose(), tmp_path).fill(results, lambda: [(range(total), work)], "")
+    assert np.array_equal(results["number"], np.arange(total))
+    assert np.diff(saved_at).max() < 5 and saved_at[-1] == now[0] < 70
+
+
 def test_programs_lower_for_cuda_without_callbacks(monkeypatch):
     launch, lowered = Placement.launch, {}
 
@@ -171,7 +276,7 @@ def test_programs_lower_for_cuda_without_callbacks(monkeypatch):
     x, y, dx, dy = simulate(30)
     fit_line(x, y, dx, dy).bootstrap(10)
     fit_surface(x, dx, y).bootstrap(10)
-    assert set(lowered) == {programs.standardise, programs.find_optima, programs.refine_replicates}
+    assert set(lowered) == {programs.standardise, programs.find_optima, resampling.refine_span}
 
 
 def test_a_gpu_agrees_with_the_cpu(fit):

@@ -8,7 +8,9 @@ import numpy as np
 from independent import simulate, values
 
 import bootfit
-from bootfit.batch import checkpoint, replicates
+from bootfit.batch import checkpoint, replicates, resampling
+from bootfit.batch.cluster import join_cluster
+from bootfit.batch.devices import Placement
 
 REPLICATES, SETS = 40_003, 203
 
@@ -23,6 +25,21 @@ def run_batch():
     return values(bootfit.fit_line(x, y, dx, dy, likelihood="orthogonal").params)
 
 
+def shares_of_devices():
+    """How many of 1,000 replicates each device is given."""
+    launch, counts = Placement.launch, []
+
+    def counting(placement, function, shared, lanes, **static):
+        counts.extend([lanes.count] if function is resampling.refine_span else [])
+        return launch(placement, function, shared, lanes, **static)
+
+    fit = bootfit.fit_line(*simulate(30), likelihood="orthogonal")
+    fit.bootstrap(2)  # the pilot
+    Placement.launch = counting
+    fit.bootstrap(1000)
+    return np.sum(counts, 0)
+
+
 def main():
     parser = argparse.ArgumentParser()
     parser.add_argument("output")
@@ -35,13 +52,7 @@ def main():
     jax.config.update("jax_num_cpu_devices", arguments.devices)
     if arguments.join:
         address, process = arguments.join
-        jax.distributed.initialize(
-            address,
-            2,
-            int(process),
-            coordinator_bind_address=address,
-            cluster_detection_method="deactivate",
-        )
+        join_cluster(address, 2, int(process))
 
     solve, solved = replicates.ReplicateSource.solve, []
 
@@ -54,7 +65,8 @@ def main():
     replicates.CHUNKS_PER_BLOCK, checkpoint.SECONDS_BETWEEN_WRITES = 1, 0.0
     samples = run(checkpoint=arguments.checkpoint)
     batch = [] if arguments.checkpoint else run_batch()
-    np.savez(arguments.output, samples=samples, batch=batch, solved=sum(solved))
+    found = {"samples": samples, "batch": batch, "solved": sum(solved)}
+    np.savez(arguments.output, **found, shares=[] if arguments.checkpoint else shares_of_devices())
 
 
 if __name__ == "__main__":

@@ -182,10 +182,11 @@ class Job:
         return min(lanes, padded_size(-(-count // devices)) * devices) if fitted else lanes
 
     def narrow_width(self, size: int, count: int) -> int:
-        """The same for a few slow searches, which a CPU takes one at a time."""
+        """The same for a few slow searches, which each CPU device takes one at a time."""
+        devices = len(self.placement.devices)
         if self.placement.on_cpu:
-            return 1
-        return self.width(size, padded_size(count, coarse=True) * len(self.placement.devices))
+            return devices
+        return self.width(size, padded_size(-(-count // devices), coarse=True) * devices)
 
     def kinds(self) -> Iterator[np.ndarray]:
         """The members, in sets that can share a program, from the largest."""

@@ -23,7 +23,7 @@ Items = Any
 #: Some items, and the function that gives the results for any subset of them.
 Block = tuple[Items, Callable[[Items], Results]]
 #: With a checkpoint, blocks are cut into pieces that take about this long, from this many items.
-SECONDS_A_PIECE, FIRST_PIECE = 1.0, 256
+SECONDS_A_PIECE, FIRST_PIECE = 1.0, 64
 
 
 @dataclass(frozen=True)

@@ -6,9 +6,7 @@ from argparse import Namespace
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout
 
-import jax
-
-from bootfit.errors import InputError
+from bootfit.batch.cluster import join_cluster
 
 
 @contextmanager
@@ -17,23 +15,8 @@ def joined(args: Namespace) -> Iterator[bool]:
     if not args.distributed:
         yield True
         return
-    if args.coordinator is not None and not args.coordinator.rpartition(":")[2].isdecimal():
-        raise InputError(f"--coordinator takes HOST:PORT, not {args.coordinator!r}")
     with _libraries_print_to_stderr():
-        try:
-            jax.distributed.initialize(
-                args.coordinator,
-                args.processes,
-                args.process_id,
-                # JAX would otherwise listen on every interface.
-                coordinator_bind_address=args.coordinator,
-            )
-        except (ValueError, RuntimeError) as error:
-            raise InputError(
-                f"--distributed could not join the processes: {str(error).rstrip('.')}; outside "
-                "Slurm and Open MPI, give --coordinator, --processes and --process-id"
-            ) from None
-        yield jax.process_index() == 0
+        yield join_cluster(args.coordinator, args.processes, args.process_id)
 
 
 @contextmanager

@@ -15,6 +15,8 @@ from bootfit.models.polynomial import ScaledPolynomial, monomials
 
 KINDS = ("maximum", "minimum", "saddle", "outside the data", "no stationary point")
 NEWTON_STEPS = 40
+#: The hull of many points is found from this many strips.
+STRIPS = 4096
 
 
 class Peak(NamedTuple):
@@ -94,8 +96,19 @@ def _peak(
     return kinds[best], jnp.where(found, located(theta), jnp.nan), jnp.where(found, cov, jnp.nan)
 
 
+def _outline(x: Array, y: Array) -> Array:
+    """The corners of the box around the data in each narrow strip of x, which lies in [−1, 1]."""
+    strip = jnp.clip((x + 1) * (STRIPS / 2), 0, STRIPS - 1).astype(jnp.int32)
+    low = jnp.full((STRIPS, 2), jnp.inf).at[strip].min(jnp.stack([x, y], 1))
+    high = jnp.full((STRIPS, 2), -jnp.inf).at[strip].max(jnp.stack([x, y], 1))
+    corners = jnp.concatenate([jnp.c_[a[:, 0], b[:, 1]] for a, b in product((low, high), repeat=2)])
+    return jnp.where(jnp.isinf(corners), jnp.stack([x[0], y[0]]), corners)
+
+
 def _within_hull(data: Array, points: Array) -> Array:
     """Whether each point has data on every side; padded rows repeat a real one."""
+    if data.shape[1] > 1 and len(data) > 4 * STRIPS:
+        data = _outline(*data.T)
     angles = np.linspace(0, 2 * np.pi, 720, endpoint=False)
     directions = (
         np.stack([np.cos(angles), np.sin(angles)], 1) if data.shape[1] > 1 else [[1.0], [-1.0]]

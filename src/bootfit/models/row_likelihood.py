@@ -138,7 +138,9 @@ class RowLikelihood(Objective):
 
     # What is assumed of the true x
 
-    def _given_x(self, theta: Coordinates, row: Row, only_deviance: bool = False) -> tuple[Outcome, Array | None]:
+    def _given_x(
+        self, theta: Coordinates, row: Row, only_deviance: bool = False
+    ) -> tuple[Outcome, Array | None]:
         """The outcome whose likelihood counts, and the rest of the row's deviance."""
         if self.form.has_reference:
             return self._conditional(theta, row, only_deviance)
@@ -155,7 +157,9 @@ class RowLikelihood(Objective):
         parts = self.population.by_component(own, row, outcome, tangent.with_residual)
         return [(self._y_deviance(theta, given, row), of_x) for given, of_x in parts]
 
-    def _conditional(self, theta: Coordinates, row: Row, only_deviance: bool) -> tuple[Outcome, Array | None]:
+    def _conditional(
+        self, theta: Coordinates, row: Row, only_deviance: bool
+    ) -> tuple[Outcome, Array | None]:
         """The conditional score, as the likelihood of r √(Ṽ/V) with the variance σ² + ñᵀCñ.
 
         A tilde marks the reference's values, and V has the reference's scatter. At the reference,

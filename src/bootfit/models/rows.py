@@ -119,6 +119,11 @@ def average(values: Any, weights: Any) -> Any:
     return (values * weights).sum(-1, keepdims=True) / (total + (total == 0))
 
 
+def serial_correlation(residuals: Any) -> Any:
+    """Between each and the next; in NumPy or JAX."""
+    return residuals[1:] @ residuals[:-1] / (residuals @ residuals)
+
+
 def of_either(*deviances: Any) -> Array:
     """The deviance of the sum of some likelihoods."""
     least = jax.lax.stop_gradient(reduce(jnp.minimum, deviances))

@@ -16,7 +16,7 @@ from bootfit.inference import goodness
 from bootfit.inference.corrections import REJECTED_BELOW
 from bootfit.inference.solved import Solved
 from bootfit.models.objective import RegressionObjective
-from bootfit.models.rows import average
+from bootfit.models.rows import average, serial_correlation
 
 #: Residuals follow a pattern if their correlation along x is this many of its standard errors.
 PATTERN = 3.0
@@ -60,5 +60,4 @@ def misfit(objective: RegressionObjective, theta: Array, sample: Sample, _: Arra
     unexplained = average(gaps**2, weights) / average(
         (rows.y - average(rows.y, weights)) ** 2, weights
     )
-    correlation = residuals[1:] @ residuals[:-1] / (residuals @ residuals)
-    return Misfit(correlation * jnp.sqrt(used.sum()), unexplained[0])
+    return Misfit(serial_correlation(residuals) * jnp.sqrt(used.sum()), unexplained[0])

@@ -10,6 +10,7 @@ import numpy as np
 from bootfit.batch.devices import to_host
 from bootfit.batch.job import Job, concatenate, pad_lanes, select
 from bootfit.inputs.dataset import split
+from bootfit.models.rows import serial_correlation
 from bootfit.models.structure import WAVES, linear_inputs
 from bootfit.starts import menus, projection, symmetry
 from bootfit.starts.doubts import FEWEST_FOR_A_PATTERN, MOSTLY_UNEXPLAINED, PATTERN
@@ -21,6 +22,10 @@ SURVIVORS, LAST_STEPS = 8, 50
 MOST_GENERATIONS, MOST_RESTARTS = 30, 5
 #: Terms that are this much larger than their sum are more likely a trap than the answer.
 CANCELLING = 30.0
+#: Two components that blend take this many nonlinear parameters.
+FEWEST_TO_BLEND = 4
+#: Terms whose sizes add up to this share of those in a trap are outside it.
+LESS_BULK = 0.75
 #: A longer data set is explored on a sample of its rows.
 MOST_ROWS = 1024
 #: More linear parameters than this are searched like any other.
@@ -72,7 +77,24 @@ class Explorer:
             if not self._looks_wrong(best):
                 break
             best = _distinct(concatenate([best, self._evolve(scales, known[:0])]))
+        for _ in range(MOST_RESTARTS if len(self.others) >= FEWEST_TO_BLEND and self.linear else 0):
+            before, best = best.cost[0], self._outside_blend(best, scales)
+            if not best.cost[0] < before - self._unit(before) / 2:
+                break
         return _distinct(self._descend(best.theta, LAST_STEPS)[0])
+
+    def _outside_blend(self, best: Guess, scales: np.ndarray) -> Guess:
+        """Two blended peaks are mimicked well by a broad one less a narrower one.
+
+        Guesses in that trap look the best at first, so here only those outside it descend.
+        """
+        fresh = menus.draw(self._random, scales, self._limits, GUESSES)
+        guesses = self._score(self._mutated(best.theta[:1], fresh))
+        negative, before = (g.theta[:, self.linear] < 0 for g in (guesses, best))
+        outside = negative.sum(1) != before[0].sum(), guesses.bulk < LESS_BULK * best.bulk[0]
+        ranked = (np.argsort(np.where(kind, guesses.cost, np.inf)) for kind in outside)
+        chosen = guesses.theta[np.concatenate([order[:DESCENTS] for order in ranked])]
+        return _distinct(concatenate([best, self._descend(chosen, LAST_STEPS)[0]]))
 
     def _evolve(self, scales: np.ndarray, known: np.ndarray) -> Guess:
         best, misfit, idle = Guess(known, np.full(len(known), np.inf)), np.zeros(0), 0
@@ -154,7 +176,7 @@ class Explorer:
             return True
         ordered = best.residuals[0, np.argsort(self._x[0])]
         y = (self._points.roots * self._points.y)[: len(ordered)]
-        pattern = ordered[1:] @ ordered[:-1] * len(y) ** 0.5 > PATTERN * cost > 1e-20 * y @ y
+        pattern = cost > 1e-20 * y @ y and serial_correlation(ordered) * len(y) ** 0.5 > PATTERN
         weak = cost > MOSTLY_UNEXPLAINED * len(y) * np.var(y)
         return bool(pattern or weak or best.bulk[0] > CANCELLING * np.linalg.norm(y))
 

@@ -56,7 +56,8 @@ class _Descent(NamedTuple):
 
 def score(shared: tuple[Any, Points], thetas: Array, *, linear: tuple[int, ...]) -> Guess:
     points = _with_function(*shared)
-    return Guess(*jax.vmap(lambda theta: _project(points, linear, theta)[:2])(thetas))
+    guesses = jax.vmap(lambda theta: _project(points, linear, theta))(thetas)
+    return guesses._replace(residuals=None, basis=None)
 
 
 def score_likelihood(shared: tuple[Any, Objective, Sample], thetas: Array) -> Guess:
