@@ -145,6 +145,7 @@ def test_limits_are_arrows_and_correlated_errors_are_ellipses():
     ax, ones = Figure().add_subplot(), np.ones(3)
     draw_points(ax, Points(X[:3], Y[:3], 2 * ones, 3 * ones, -0.6 * ones, np.array([0, 1, -1])))
     (ellipses,) = (c for c in ax.collections if isinstance(c, PolyCollection))
+    assert ellipses.zorder > max(line.zorder for line in ax.lines)
     offsets = ellipses.get_paths()[0].vertices - (X[0], Y[0])
     inverse = np.linalg.inv([[4, -3.6], [-3.6, 9]])
     assert np.einsum("ni,ij,nj->n", offsets, inverse, offsets) == pytest.approx(1)
@@ -247,4 +248,50 @@ def test_the_wrong_result_is_refused(line):
         with pytest.raises(bootfit.InputError, match=remedy):
             plot(line, Figure())
     with pytest.raises(bootfit.InputError, match="pick one"):
-        bootfit.fit_polynomial(X, [Y, Y], 1).plot(Figure())
+        bootfit.fit_polynomial(X, [Y] * 21, 1).plot(Figure())
+    with pytest.raises(bootfit.InputError, match="no option x_label"):
+        line.plot(Figure(), x_label="time")
+
+
+def test_typed_labels_are_mathematics_and_names_are_not(line):
+    ax = drawn(line.plot(Figure(), xlabel=r"$\alpha\alpha$"))
+    assert ax.get_ylabel() == NOT_MATH
+    later = drawn(line.plot(Figure())).set_xlabel(r"$\alpha\alpha$")
+    for text in (ax.xaxis.label, later):  # two letters, not fourteen
+        assert text.get_window_extent().width < 3 * text.get_window_extent().height
+    with pytest.raises(bootfit.InputError, match="mathematics"):
+        line.plot(Figure(), ylabel=NOT_MATH)
+    figure = plots.corner(line.bootstrap(300), Figure(), labels={"slope": r"$\beta$"})
+    assert drawn(figure).axes[7].get_xlabel() == r"$\beta$"
+
+
+@pytest.mark.parametrize("first", [0.0, -0.2, 0.01])
+def test_a_log_axis_shows_every_point(first):
+    x = np.r_[first, np.geomspace(0.1, 100, 23)]
+    ax = drawn(bootfit.fit_line(x, Y, yerr=0.3).plot(Figure(), xscale="log"))
+    across = (ax.transScale + ax.transLimits).transform(np.stack([x, Y], 1))[:, 0]
+    assert 0 < across[0] < 0.15 and 0.85 < across[-1] < 1
+    assert np.diff(across[-9:]) == pytest.approx(across[-1] - across[-2], rel=0.01)
+
+
+def test_huge_errors_run_off_the_axes_and_ordinary_ones_do_not():
+    ax = bootfit.fit_line(X, Y, yerr=np.r_[500, np.full(23, 4.0)]).plot(Figure(), legend=False)
+    low, high = ax.get_ylim()
+    assert Y.min() - 10 < low < Y[1:].min() - 4 and Y.max() + 4 < high < Y.max() + 10
+
+
+def test_groups_share_a_panel_and_a_legend_that_hides_no_point():
+    names = np.repeat([NOT_MATH, "_b", "lone"], [24, 24, 1])
+    x, y = np.r_[X, X, 5], np.r_[Y, 22 - Y, 30]
+    fits = bootfit.fit_line(x, y, yerr=0.3, by=names)
+    ax = drawn(fits.plot(Figure()))
+    texts = [text.get_text().replace("\\$", "$").strip() for text in ax.get_legend().texts]
+    assert texts == [NOT_MATH, "_b", "lone (too_few_points)", "95% confidence", "intrinsic scatter"]
+    for name, key in zip([NOT_MATH, "_b"], ax.get_legend().legend_handles, strict=False):
+        points, mean = [line for line in ax.lines if line.get_color() == key.get_color()][:2]
+        assert points.get_ydata() == pytest.approx(y[names == name])
+        assert mean.get_ydata() == pytest.approx(fits[name].predict(mean.get_xdata()))
+    places = ax.transData.transform(np.stack([x, y], 1))
+    assert ax.get_legend().get_window_extent().count_contains(places) == 0
+    left = drawn(plots.residuals(fits, Figure())).lines[1]
+    assert left.get_ydata() == pytest.approx(fits["_b"].residuals)

@@ -1,17 +1,18 @@
 """Figures of fits and bootstraps. None changes matplotlib's global settings.
 
 ``ax`` is the axes to draw on, a figure to add them to, or None for a new figure. A plot of one
-panel returns its axes, and one of several returns their figure.
+panel returns its axes, and one of several returns their figure. ``options`` are ``AxesOptions``.
 """
 
 from typing import Any
 
-from bootfit.plots.canvas import single_fit
+from bootfit.plots.frame import AxesOptions
 from bootfit.plots.parameters import corner, profile
 from bootfit.plots.relations import curve, observed_vs_predicted, residuals
 from bootfit.plots.surfaces import contours, residual_map, surface, surface_maps
 
 __all__ = [
+    "AxesOptions",
     "contours",
     "corner",
     "curve",
@@ -26,8 +27,21 @@ __all__ = [
 
 
 def plot(result: Any, ax: Any = None, **options: Any) -> Any:
-    """The plot that suits the result; ``options`` go to that plot's function."""
-    fit = single_fit(result)
+    r"""The plot that suits the result, which is what ``result.plot()`` draws.
+
+    That is ``corner`` for a bootstrap, ``curve`` for one variable, ``observed_vs_predicted`` for
+    several, ``surface`` (on flat axes, ``contours``) for a surface and ``profile`` for a
+    likelihood. ``options`` go to that function.
+
+    Returns
+    -------
+    matplotlib.axes.Axes or matplotlib.figure.Figure
+
+    Examples
+    --------
+    >>> fit.plot(xlabel=r"$\log \sigma$").figure.savefig("fit.pdf")
+    """
+    fit = getattr(result, "fit", result)
     if result is not fit:
         return corner(result, ax, **options)
     if fit.model.mean is None:

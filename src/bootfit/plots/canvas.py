@@ -3,8 +3,9 @@
 from typing import Any
 
 import numpy as np
+from matplotlib import rcParams
 from matplotlib.colors import LinearSegmentedColormap
-from matplotlib.figure import FigureBase
+from matplotlib.figure import Figure, FigureBase
 
 from bootfit.errors import InputError
 from bootfit.reports.escapes import printable
@@ -12,8 +13,6 @@ from bootfit.reports.escapes import printable
 # Blue and vermilion stay distinct in greyscale and to colour-blind readers.
 FIT, ACCENT, INK = "#0b62a4", "#d55e00", "#262626"
 DENSITY = LinearSegmentedColormap.from_list("density", ["#e6e6e6", "#858585"])
-#: For any text that may hold a name from a user's file.
-LITERAL = {"parse_math": False, "usetex": False}
 LEGEND: dict[str, Any] = {"frameon": False, "fontsize": "small", "markerscale": 0.6}
 
 
@@ -21,7 +20,7 @@ def single_fit(result: Any) -> Any:
     """The fit of a fit or bootstrap, if there is exactly one and it has an answer."""
     fit = getattr(result, "fit", result)
     if fit.shape:
-        raise InputError("a plot shows one fit; pick one of the batch, as in result[key].plot()")
+        raise InputError("this plot shows one fit; pick one of the batch, as in result[key].plot()")
     return fit.raise_for_status()
 
 
@@ -70,7 +69,29 @@ def styled(ax: Any) -> Any:
 def label(ax: Any, **names: str) -> None:
     """Name the axes ``x``, ``y`` and ``z``."""
     for axis, name in names.items():
-        getattr(ax, f"set_{axis}label")(printable(name), **LITERAL)
+        getattr(ax, f"set_{axis}label")(printable(name), **literal(name))
+
+
+def literal(name: str) -> dict[str, bool]:
+    """The style of a text that may hold a name from a user's file.
+
+    The style outlives the text, so mathematics stays on, for ``ax.set_xlabel``, wherever it can.
+    """
+    return {"parse_math": name.count("$") < 2 and "\\$" not in name, "usetex": False}
+
+
+def typed(text: str) -> str:
+    """A label that the user wrote, checked now: bad mathematics would fail only in ``savefig``."""
+    if "$" in text and not rcParams["text.usetex"]:
+        try:
+            Figure().text(0, 0, text, parse_math=True).get_window_extent()
+        except ValueError as error:
+            reason = str(error).strip().splitlines()[-1]
+            raise InputError(
+                f"the label {text!r} has mathematics that cannot be drawn ({reason}); "
+                "write a plain dollar sign as \\$"
+            ) from None
+    return text
 
 
 def even_edges(axis: Any, values: np.ndarray, cells: int) -> np.ndarray:

@@ -1,6 +1,7 @@
 """Where to evaluate a fit, so that it is drawn true on linear and on logarithmic axes."""
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -30,6 +31,16 @@ def spanning(x: np.ndarray, count: int, margin: float = 0.0) -> np.ndarray:
             start = low if sign * low > 0 < sign else sizes.min()
             parts.append(sign * np.geomspace(start, end, count))
     return np.unique(np.concatenate(parts))
+
+
+def along(axis: Any, x: np.ndarray, count: int, margin: float = 0.0) -> np.ndarray:
+    """Like ``spanning``, but even on ``axis`` if that has been given a scale."""
+    if axis.get_scale() == "linear" or (axis.get_scale() == "log" and x.min() <= 0):
+        return spanning(x, count, margin)
+    scale = axis.get_transform()
+    low, high = scale.transform(np.array([x.min(), x.max()]))
+    ends = low - margin * (high - low) * (x.min() != 0), high + margin * (high - low)
+    return np.union1d(scale.inverted().transform(np.linspace(*ends, count)), [x.min(), x.max()])
 
 
 def resolved(

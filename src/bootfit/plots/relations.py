@@ -1,15 +1,18 @@
 """A fitted line, curve or plane among its data, and its residuals."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Unpack
 
 import jax
 import numpy as np
 
 from bootfit.errors import InputError
-from bootfit.plots.canvas import FIT, LEGEND, axes_for, label, single_fit
-from bootfit.plots.grids import resolved, spanning
-from bootfit.plots.points import Points, draw_points
+from bootfit.plots.canvas import FIT, INK, axes_for
+from bootfit.plots.frame import AxesOptions, Frame
+from bootfit.plots.grids import along, resolved
+from bootfit.plots.groups import Group, groups_of
+from bootfit.plots.legends import draw_legend, needs_a_margin
+from bootfit.plots.points import Points, draw_points, include_errors, joined, kind_of_errors
 
 
 def curve(
@@ -21,77 +24,118 @@ def curve(
     errors: str | None = "auto",
     scatter: bool = True,
     legend: bool = True,
-    color: Any = FIT,
+    color: Any = None,
+    **options: Unpack[AxesOptions],
 ) -> Any:
-    """The data with a fit of one variable, its confidence band and its ±1σ scatter band.
+    r"""The data with a fit of one variable, its confidence band and its ±1σ scatter.
 
-    The band is ``result.band`` at this ``level`` and ``method``, so a bootstrap gets its own.
-    ``errors`` is ``"bars"``, ``"ellipses"`` or None. By default correlated errors are ellipses,
-    and the errors of over 1,000 points are left out. Both show 1σ.
+    Parameters
+    ----------
+    result
+        A fit or bootstrap, or a batch of up to 20, which share the panel.
+    level, method
+        Those of ``result.band``, so a bootstrap gets its own band.
+    errors
+        ``"bars"``, ``"ellipses"`` or None; both show 1σ. By default correlated errors are
+        ellipses, and the errors of over 1,000 points are left out.
+    scatter, legend
+        Whether to draw the intrinsic scatter, and the legend.
+    color
+        The fit's colour, or for a batch a list with one for each fit.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+
+    Examples
+    --------
+    >>> plots.curve(fit.bootstrap(), level=0.68, xscale="log", ylabel=r"$\Delta F/F$")
     """
-    fit = single_fit(result)
-    variables = _variables(fit)
-    if len(variables) != 1:
+    groups = groups_of(result, color)
+    if len(_variables(fit := groups[0].fit)) != 1:
         raise InputError("this fit has several variables; use observed_vs_predicted")
-    ax, (x,) = axes_for(ax), variables
-    draw_points(ax, _points(fit, x, fit.data.y), errors)
-    # A user's function may not be defined beyond the data, and a polynomial runs away there.
-    margin = 0.04 * fit.model.mean.straight
-    # A narrow peak is at some of the points, or at one of the parameters.
-    hints = np.concatenate([x, *map(np.ravel, fit.params.values())])
-    if fit.model.whole:  # another grid would change what the function computes
-        (grid,) = jax.tree.leaves(fit._solved.job.dataset.grid(np.zeros(1, int)).x)[0]
-        mean = fit.predict(grid)
-    else:
-        grid, mean = resolved(fit.predict, spanning(x, 256, margin), hints)
-    band = result.band(grid, level=level, method=method)
-    grid, mean, *ends = np.array([grid, mean, *band])[:, np.argsort(grid)]
-    ax.plot(grid, mean, color=color, lw=1.6, zorder=3, label="fit")
-    _draw_band(ax, grid, ends, f"{100 * level:.6g}% {band.method.removesuffix(' band')}", color)
-    if scatter:
-        _draw_scatter(ax, fit, grid, mean, color)
-    label(ax, x=next(iter(fit.labels.values())), y=_response(fit))
-    if legend:
-        ax.legend(loc=_emptiest_corner(ax, x, fit.data.y), **LEGEND)
-    return ax
+    parts = [_points(g.fit, _variables(g.fit)[0], g.fit.data.y) for g in groups]
+    frame = _draw_data(ax, (5.2, 4.0), groups, parts, errors, options)
+    marks = [_marks(parts)]
+    for group, points in zip(groups, parts, strict=True):
+        if group.fit.ok:
+            grid, mean = _trace(frame.ax, group.fit, points.x)
+            band = group.result.band(grid, level=level, method=method)
+            grid, mean, *ends = np.array([grid, mean, *band])[:, np.argsort(grid)]
+            _draw_mean(frame, grid, mean, group.colour, None if group.name else "fit")
+            name = f"{100 * level:.6g}% {band.method.removesuffix(' band')}"
+            _draw_band(frame, grid, np.array(ends), name, group.colour)
+            sides = _draw_scatter(frame, group, grid, mean) if scatter else []
+            marks += [np.array([grid, edge]) for edge in (mean, *ends, *sides)]
+    return _finish(frame, _predictor(fit), _response(fit), groups, marks if legend else None)
 
 
 def observed_vs_predicted(
-    result: Any, ax: Any = None, *, errors: str | None = "auto", legend: bool = True
+    result: Any,
+    ax: Any = None,
+    *,
+    errors: str | None = "auto",
+    legend: bool = True,
+    **options: Unpack[AxesOptions],
 ) -> Any:
-    """A fit of several variables seen edge on. A plane's x errors are projected on its axis."""
-    fit = single_fit(result)
-    predicted = predicted_at_data(fit)
-    ax = axes_for(ax, (4.6, 4.4))
-    points = _points(fit, predicted, fit.data.y, projected=True)
-    draw_points(ax, points, errors)
-    grid = spanning(predicted, 128, 0.04)
-    ax.plot(grid, grid, color=FIT, lw=1.6, zorder=3, label="fit")
-    _draw_scatter(ax, fit, grid, grid, FIT)
-    label(ax, x=f"predicted {_response(fit)}", y=f"observed {_response(fit)}")
-    if legend:
-        ax.legend(loc="upper left", **LEGEND)
-    return ax
+    """A fit of several variables seen edge on. A plane's x errors are projected on its axis.
+
+    ``result``, ``errors`` and ``legend`` are as for ``curve``.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+
+    Examples
+    --------
+    >>> plots.observed_vs_predicted(bootfit.fit_plane({"u": u, "v": v}, y))
+    """
+    groups = [group for group in groups_of(result) if group.fit.ok]
+    parts = [_points(g.fit, predicted_at_data(g.fit), g.fit.data.y, True) for g in groups]
+    frame = _draw_data(ax, (4.6, 4.4), groups, parts, errors, options)
+    grid = along(frame.ax.xaxis, joined(parts).x, 128, 0.04)
+    _draw_mean(frame, grid, grid, INK if result.shape else FIT, "fit")
+    sides = [] if result.shape else _draw_scatter(frame, groups[0], grid, grid)
+    marks = [_marks(parts), *(np.array([grid, edge]) for edge in (grid, *sides))]
+    name = _response(groups[0].fit)
+    return _finish(
+        frame, f"predicted {name}", f"observed {name}", groups, marks if legend else None
+    )
 
 
-def residuals(result: Any, ax: Any = None, *, errors: str | None = "auto") -> Any:
+def residuals(
+    result: Any,
+    ax: Any = None,
+    *,
+    errors: str | None = "auto",
+    legend: bool = True,
+    **options: Unpack[AxesOptions],
+) -> Any:
     """Observed minus fitted, against x or, with several variables, against the prediction.
 
-    For a line or plane, the bars include the x errors carried along the slopes.
+    For a line or plane, the bars include the x errors carried along the slopes. ``result`` and
+    ``errors`` are as for ``curve``. Only a batch has a ``legend``.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+
+    Examples
+    --------
+    >>> figure, (top, bottom) = pyplot.subplots(2, sharex=True)
+    >>> fit.plot(top, xlabel=""), plots.residuals(fit, bottom)
     """
-    fit = single_fit(result)
-    predicted, variables = predicted_at_data(fit), _variables(fit)
-    along, name = variables[0], next(iter(fit.labels.values()))
-    if len(variables) > 1:
-        along, name = predicted, f"predicted {_response(fit)}"
-    ax = axes_for(ax, (5.2, 2.8))
-    p = _points(fit, along, fit.data.y - predicted, projected=True)
-    variance = np.maximum(p.xerr**2 + p.yerr**2 - 2 * p.rho * p.xerr * p.yerr, 0)
-    draw_points(ax, p._replace(xerr=0 * along, yerr=np.sqrt(variance), rho=0 * along), errors)
-    ax.axhline(0, color=FIT, lw=1.2, zorder=3)
-    _draw_scatter(ax, fit, np.array([along.min(), along.max()]), np.zeros(2), FIT)
-    label(ax, x=name, y="observed − fitted")
-    return ax
+    groups = [group for group in groups_of(result) if group.fit.ok]
+    fit, parts = groups[0].fit, [_residual_points(group.fit) for group in groups]
+    frame = _draw_data(ax, (5.2, 2.8), groups, parts, errors, options)
+    frame.ax.axhline(0, color=INK if result.shape else FIT, lw=1.2, zorder=3)
+    frame.include("fit", parts[0].x[0], 0)
+    if not result.shape:
+        ends = np.array([parts[0].x.min(), parts[0].x.max()])
+        _draw_scatter(frame, groups[0], ends, np.zeros(2))
+    name = _predictor(fit) if len(_variables(fit)) == 1 else f"predicted {_response(fit)}"
+    marks = [_marks(parts)] if legend and result.shape else None
+    return _finish(frame, name, "observed − fitted", groups, marks)
 
 
 def predicted_at_data(fit: Any) -> np.ndarray:
@@ -104,6 +148,10 @@ def _variables(fit: Any) -> list[np.ndarray]:
     if not (variables := jax.tree.leaves(fit.data.x)):
         raise InputError("a fit_likelihood result has no mean to draw; use profile")
     return variables
+
+
+def _predictor(fit: Any) -> str:
+    return next(iter(fit.labels.values()))
 
 
 def _response(fit: Any) -> str:
@@ -131,35 +179,89 @@ def _points(fit: Any, x: np.ndarray, y: np.ndarray, projected: bool = False) -> 
     else:
         own = [] if projected else jax.tree.leaves(data.xerr)
         xerr, yerr, rho = own[0] if own else zero, given(data.yerr), zero
-    if fit.model.noise.counts:
+    if fit.model.noise.counts and fit.ok:
         yerr = np.sqrt(np.maximum(predicted_at_data(fit), 0))
     return Points(x, y, xerr, yerr, rho, given(data.upper) - given(data.lower))
 
 
-def _draw_band(ax: Any, x: np.ndarray, band: Any, name: str, color: Any) -> None:
-    """An end that is infinite, or nearly, runs off the axes without stretching them."""
-    limits, ends = ax.dataLim.frozen(), np.array(band)
-    height = limits.height or abs(limits.y1) or 1.0
+def _residual_points(fit: Any) -> Points:
+    predicted, variables = predicted_at_data(fit), _variables(fit)
+    x = variables[0] if len(variables) == 1 else predicted
+    p = _points(fit, x, fit.data.y - predicted, projected=True)
+    variance = np.maximum(p.xerr**2 + p.yerr**2 - 2 * p.rho * p.xerr * p.yerr, 0)
+    return p._replace(xerr=0 * x, yerr=np.sqrt(variance), rho=0 * x)
+
+
+def _marks(parts: list[Points]) -> np.ndarray:
+    """The places that a legend must not cover, of shape (2, n)."""
+    return np.array(joined(parts)[:2])
+
+
+def _trace(ax: Any, fit: Any, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Places along x, and the fit there."""
+    if fit.model.whole:  # another grid would change what the function computes
+        (grid,) = jax.tree.leaves(fit._solved.job.dataset.grid(np.zeros(1, int)).x)[0]
+        return grid, fit.predict(grid)
+    # A user's function may not be defined beyond the data, and a polynomial runs away there.
+    margin = 0.04 * fit.model.mean.straight
+    # A narrow peak is at some of the points, or at one of the parameters.
+    hints = np.concatenate([x, *map(np.ravel, fit.params.values())])
+    return resolved(fit.predict, along(ax.xaxis, x, 256, margin), hints)
+
+
+def _draw_data(
+    ax: Any,
+    size: tuple[float, float],
+    groups: list[Group],
+    parts: list[Points],
+    errors: str | None,
+    options: AxesOptions,
+) -> Frame:
+    every = joined(parts)
+    ax = axes_for(ax, (size[0] + 1.5, max(size[1], 4.0)) if needs_a_margin(groups) else size)
+    frame, errors = Frame(ax, options, every.x, every.y), kind_of_errors(every, errors)
+    for group, points in zip(groups, parts, strict=True):
+        draw_points(ax, points, errors, crowd=len(every.x) * bool(group.name), **group.style)
+    if errors:
+        include_errors(frame, every)
+    return frame
+
+
+def _draw_mean(frame: Frame, x: np.ndarray, y: np.ndarray, color: Any, name: str | None) -> None:
+    frame.ax.plot(x, y, color=color, lw=1.4, zorder=3, label=name)
+    frame.include("fit", x, y)
+
+
+def _draw_band(frame: Frame, x: np.ndarray, ends: np.ndarray, name: str, color: Any) -> None:
     name += ", unbounded" * bool(np.isinf(ends).any())
-    shown = np.clip(ends, limits.y0 - 1e3 * height, limits.y1 + 1e3 * height)
-    ax.fill_between(x, *shown, color=color, alpha=0.28, lw=0, zorder=1.5, label=name)
-    ax.dataLim = limits
-    near = (ends > limits.y0 - 2 * height) & (ends < limits.y1 + 2 * height)
-    ax.update_datalim(np.stack([np.broadcast_to(x, ends.shape)[near], ends[near]], 1))
+    # An infinite end cannot be drawn, so it goes far off the axes.
+    limits = frame.ax.dataLim
+    far = 1e3 * (limits.height or abs(limits.y1) or 1.0)
+    shown = np.clip(ends, limits.y0 - far, limits.y1 + far)
+    frame.ax.fill_between(x, *shown, color=color, alpha=0.25, lw=0, zorder=1.5, label=name)
+    frame.include("band", x, ends)
 
 
-def _draw_scatter(ax: Any, fit: Any, x: np.ndarray, mean: np.ndarray, color: Any) -> None:
-    if fit.model.form.has_scatter and (scatter := fit.params["scatter"]) > 0:
-        ax.fill_between(x, mean - scatter, mean + scatter, color=color, alpha=0.07, lw=0, zorder=1)
-        for side, name in ((-1, "intrinsic scatter"), (1, None)):
-            ax.plot(x, mean + side * scatter, "--", color=color, lw=0.8, zorder=3, label=name)
+def _draw_scatter(frame: Frame, group: Group, x: np.ndarray, mean: np.ndarray) -> list[np.ndarray]:
+    """Returns the edges that it drew."""
+    ax, fit, color = frame.ax, group.fit, group.colour
+    if not (fit.model.form.has_scatter and (scatter := fit.params["scatter"]) > 0):
+        return []
+    sides = [mean - scatter, mean + scatter]
+    if not group.name:  # several would blend into colours that are no group's
+        ax.fill_between(x, *sides, color=color, alpha=0.07, lw=0, zorder=1)
+    for side, name in zip(sides, ("intrinsic scatter", None), strict=True):
+        ax.plot(x, side, "--", color=color, lw=0.8, zorder=3, label=name)
+    frame.include("band", x, sides)
+    return sides
 
 
-def _emptiest_corner(ax: Any, x: np.ndarray, y: np.ndarray) -> str:
-    """matplotlib's own search for a legend's place is slow, and blind to a density."""
-    ax.autoscale_view()
-    shares = (ax.transScale + ax.transLimits).transform(np.stack([x, y], 1))
-    counts = np.histogram2d(shares[:, 0], shares[:, 1], 3, [(0, 1), (0, 1)])[0]
-    corners = {"upper left": (0, 2), "upper right": (2, 2), "lower right": (2, 0)}
-    corners["lower left"] = (0, 0)
-    return min(corners, key=lambda name: counts[corners[name]])
+def _finish(
+    frame: Frame, x: str, y: str, groups: list[Group], marks: list[np.ndarray] | None
+) -> Any:
+    """There is a legend if there are ``marks`` for it to avoid."""
+    frame.set_range()
+    frame.finish(x=x, y=y)
+    if marks is not None:
+        draw_legend(frame.ax, groups, *np.concatenate(marks, 1))
+    return frame.ax

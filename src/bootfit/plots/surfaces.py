@@ -1,6 +1,6 @@
 """A fitted surface in three dimensions, as contours, and as a map of its residuals."""
 
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 from matplotlib.colors import Normalize
@@ -9,14 +9,15 @@ from matplotlib.ticker import MaxNLocator
 from bootfit.errors import InputError
 from bootfit.plots.canvas import (
     INK,
-    LITERAL,
     axes_for,
     even_edges,
-    label,
+    literal,
     panels_for,
     single_fit,
     thinned,
+    typed,
 )
+from bootfit.plots.frame import AxesOptions, Frame
 from bootfit.plots.grids import spanning
 from bootfit.plots.relations import predicted_at_data
 from bootfit.reports.escapes import printable
@@ -26,12 +27,26 @@ MOST_MARKERS = 1500
 MOST_CELLS = 200
 
 
-def surface(result: Any, ax: Any = None, *, cmap: Any = "viridis") -> Any:
-    """The surface in 3-D with its points, of which at most 1,500 are drawn."""
+def surface(
+    result: Any, ax: Any = None, *, cmap: Any = "viridis", **options: Unpack[AxesOptions]
+) -> Any:
+    """The surface in 3-D with its points, of which at most 1,500 are drawn.
+
+    ``result`` is one fit from ``fit_surface``, and ``cmap`` a matplotlib colour map.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+
+    Examples
+    --------
+    >>> plots.surface(fit, zlabel="height [m]").view_init(30, 120)
+    """
     fit = _surface_fit(result)
     ax = axes_for(ax, (5.8, 4.8), projection="3d")
     if ax.name != "3d":
         raise InputError('surface needs axes made with projection="3d"; or use contours')
+    frame = Frame(ax, options, *fit.data.x)
     ax.computed_zorder = False
     style = {"cmap": cmap, "alpha": 0.75, "lw": 0, "zorder": 2, "rasterized": True}
     ax.plot_surface(*_on_grid(fit), rstride=1, cstride=1, **style)
@@ -47,25 +62,59 @@ def surface(result: Any, ax: Any = None, *, cmap: Any = "viridis") -> Any:
         axis.labelpad = 10
     _plain_ticks(ax)
     ax.set_box_aspect(None, zoom=0.88)
-    label(ax, **fit.labels)
-    return ax
+    return frame.finish(**fit.labels)
 
 
-def contours(result: Any, ax: Any = None, *, levels: Any = 12, cmap: Any = "viridis") -> Any:
-    """The surface as filled contours, with the points coloured on the same scale."""
+def contours(
+    result: Any,
+    ax: Any = None,
+    *,
+    levels: Any = 12,
+    cmap: Any = "viridis",
+    **options: Unpack[AxesOptions],
+) -> Any:
+    """The surface as filled contours, with the points coloured on the same scale.
+
+    ``levels`` is about how many contours to draw, or their heights. ``zlabel`` names the colours.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+
+    Examples
+    --------
+    >>> plots.contours(fit, levels=[700, 800, 900, 1000]).set_aspect("equal")
+    """
     fit = _surface_fit(result)
+    zlabel = options.pop("zlabel", None)
     ax, grid = axes_for(ax), _on_grid(fit)
+    frame = Frame(ax, options, *fit.data.x)
     filled = ax.contourf(*grid, levels=levels, cmap=cmap)
     ax.contour(*grid, levels=filled.levels, colors="white", linewidths=0.4, linestyles="-")
     if fit.n <= MOST_MARKERS:
         _draw_markers(ax, fit.data.x[0], fit.data.x[1], fit.data.y, cmap=cmap, norm=filled.norm)
-    return _finish_map(ax, fit, filled, f"fitted {fit.labels['z']}")
+    return _finish_map(frame, fit, filled, f"fitted {fit.labels['z']}", zlabel)
 
 
-def residual_map(result: Any, ax: Any = None, *, cmap: Any = "RdBu_r") -> Any:
-    """Observed minus fitted at each point or, where they are many, its mean in each cell."""
+def residual_map(
+    result: Any, ax: Any = None, *, cmap: Any = "RdBu_r", **options: Unpack[AxesOptions]
+) -> Any:
+    """Observed minus fitted at each point or, where they are many, its mean in each cell.
+
+    The colours are centred on 0, and ``zlabel`` names them.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+
+    Examples
+    --------
+    >>> plots.residual_map(bootfit.fit_surface(columns, rows, image, degree=2))
+    """
     fit = _surface_fit(result)
+    zlabel = options.pop("zlabel", None)
     ax, (x, y) = axes_for(ax), fit.data.x
+    frame = Frame(ax, options, x, y)
     values, name = fit.data.y - predicted_at_data(fit), "residual"
     if fit.n <= MOST_MARKERS:
         drawn = _draw_markers(ax, x, y, values, cmap=cmap)
@@ -77,15 +126,26 @@ def residual_map(result: Any, ax: Any = None, *, cmap: Any = "RdBu_r") -> Any:
         values, name = means.compressed(), "mean residual" if counts.max() > 1 else name
     reach = np.quantile(abs(values), 0.995, method="higher") or 1.0
     drawn.set_norm(Normalize(-reach, reach))
-    return _finish_map(ax, fit, drawn, f"{name} of {fit.labels['z']}")
+    return _finish_map(frame, fit, drawn, f"{name} of {fit.labels['z']}", zlabel)
 
 
-def surface_maps(result: Any, ax: Any = None) -> Any:
-    """``contours`` beside ``residual_map``. ``ax`` may also be a pair of axes."""
+def surface_maps(result: Any, ax: Any = None, **options: Unpack[AxesOptions]) -> Any:
+    """``contours`` beside ``residual_map``. ``ax`` may also be a pair of axes.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+
+    Examples
+    --------
+    >>> plots.surface_maps(fit, zlabel="height [m]").savefig("maps.png")
+    """
     fit = _surface_fit(result)
     left, right = panels_for(ax, (1, 2), (10.0, 3.9)).flat
-    contours(fit, left)
-    residual_map(fit, right).set(xlim=left.get_xlim(), ylim=left.get_ylim())
+    contours(fit, left, **options)
+    if zlabel := options.get("zlabel"):
+        options["zlabel"] = f"residual of {zlabel}"
+    residual_map(fit, right, **options).set(xlim=left.get_xlim(), ylim=left.get_ylim())
     return left.figure
 
 
@@ -124,11 +184,11 @@ def _draw_markers(ax: Any, x: np.ndarray, y: np.ndarray, values: np.ndarray, **c
     return ax.scatter(x, y, area, values, **style, **colours)
 
 
-def _finish_map(ax: Any, fit: Any, drawn: Any, name: str) -> Any:
-    ax.figure.colorbar(drawn, ax=ax).set_label(printable(name), **LITERAL)
-    _plain_ticks(ax)
-    label(ax, x=fit.labels["x"], y=fit.labels["y"])
-    return ax
+def _finish_map(frame: Frame, fit: Any, drawn: Any, name: str, zlabel: str | None) -> Any:
+    text, style = (printable(name), literal(name)) if zlabel is None else (typed(zlabel), {})
+    frame.ax.figure.colorbar(drawn, ax=frame.ax).set_label(text, **style)
+    _plain_ticks(frame.ax)
+    return frame.finish(x=fit.labels["x"], y=fit.labels["y"])
 
 
 def _plain_ticks(ax: Any) -> None:
