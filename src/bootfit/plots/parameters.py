@@ -211,6 +211,7 @@ def _label_edges(ax: Any, x: Text, y: Text) -> None:
         axis.set_major_locator(MaxNLocator(4, steps=[1, 2, 5, 10]))
         axis.get_offset_text().set_visible(bool(name))
     ax.tick_params(labelbottom=bool(x[0]), labelleft=bool(y[0]), labelsize="small")
+    ax.tick_params("x", labelrotation=45)
 
 
 def _draw_key(ax: Any, ellipses: bool, truths: bool) -> None:
