@@ -1,6 +1,7 @@
 """Sphinx settings. What only Sphinx understands is added here, so the pages stay plain Markdown."""
 
 import re
+from typing import Any
 
 from sphinx.application import Sphinx
 
@@ -18,11 +19,13 @@ napoleon_custom_sections = [("Attributes", "params_style")]
 
 
 def add_directives(app: Sphinx, page: str, source: list[str]) -> None:
-    """A comment such as ``<!-- automodule:: name -->`` is a directive.
+    """A comment such as ``<!-- automodule:: name -->`` is a directive, for each name in it.
 
     The site's contents are the links that begin the rows of the index's tables.
     """
-    text = re.sub(r"^<!-- (auto\w+::.*?) -->", _directive, source[0], flags=re.M | re.S)
+    text = re.sub(
+        r"^<!-- (auto\w+)::([\w.\s]*\w)(.*?) -->", _directive, source[0], flags=re.M | re.S
+    )
     if page == "index":
         for section in text.split("\n## ")[1:]:
             pages = "\n".join(re.findall(r"^\| \[.*?\]\((\S+)\.md\)", section, re.M))
@@ -33,8 +36,17 @@ def add_directives(app: Sphinx, page: str, source: list[str]) -> None:
 
 
 def _directive(comment: re.Match[str]) -> str:
-    return f"```{{eval-rst}}\n.. {comment[1]}\n```"
+    kind, names, options = comment.groups()
+    each = (f".. {kind}:: {name}{options}\n" for name in names.split())
+    return "```{eval-rst}\n" + "\n".join(each) + "```"
+
+
+def keep_colons(app: Sphinx, kind: str, *rest: Any) -> None:
+    """Napoleon takes what precedes a property's first colon for its type, so give it none."""
+    if kind in ("property", "attribute") and (lines := rest[-1]) and ": " in lines[0]:
+        lines[0] = f": {lines[0]}"
 
 
 def setup(app: Sphinx) -> None:
     app.connect("source-read", add_directives)
+    app.connect("autodoc-process-docstring", keep_colons, priority=0)

@@ -72,6 +72,10 @@ class Frame:
         log = np.array([self.ax.get_xscale(), self.ax.get_yscale()]) == "log"
         return np.where(log & (places <= 0), np.nan, self.ax.transScale.transform(places))
 
+    def centre(self) -> None:
+        """Put y = 0 in the middle of all that is included so far."""
+        self._shown += [places * (1, -1) for places in self._shown]
+
     def set_range(self) -> None:
         """Let all that was drawn but not included run off the axes."""
         self.ax.dataLim = self._before

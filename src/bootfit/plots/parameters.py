@@ -97,6 +97,7 @@ def corner(
         panel.set_xlim(spans[x])
         _label_edges(panel, texts[x * (row == count - 1)], texts[y * (row > column == 0)])
     _draw_key(panels[0, -1], count > 1, bool(truths))
+    panels[0, 0].figure.align_labels(panels.ravel())
     return panels[0, 0].figure
 
 

@@ -129,14 +129,13 @@ def residuals(
     fit, parts = groups[0].fit, [_residual_points(group.fit) for group in groups]
     frame = _draw_data(ax, (5.2, 2.8), groups, parts, errors, options)
     frame.ax.axhline(0, color=INK if result.shape else FIT, lw=1.2, zorder=3)
-    marks = _marks(parts)
-    frame.include("fit", marks[0], -marks[1])  # so that 0 is in the middle
+    frame.centre()
     if not result.shape:
         ends = np.array([parts[0].x.min(), parts[0].x.max()])
         _draw_scatter(frame, groups[0], ends, np.zeros(2))
     name = _predictor(fit) if len(_variables(fit)) == 1 else f"predicted {_response(fit)}"
-    keyed = legend and result.shape
-    return _finish(frame, name, "observed − fitted", groups, [marks] if keyed else None)
+    marks = [_marks(parts)] if legend and result.shape else None
+    return _finish(frame, name, "observed − fitted", groups, marks)
 
 
 def predicted_at_data(fit: Any) -> np.ndarray:
