@@ -295,3 +295,18 @@ def test_groups_share_a_panel_and_a_legend_that_hides_no_point():
     assert ax.get_legend().get_window_extent().count_contains(places) == 0
     left = drawn(plots.residuals(fits, Figure())).lines[1]
     assert left.get_ydata() == pytest.approx(fits["_b"].residuals)
+
+
+def test_dates_are_on_a_date_axis_and_tuples_name_groups():
+    days = np.datetime64("2021-03-25") + 30 * np.arange(24)
+    fit = bootfit.fit_line(days, Y, yerr=0.3)
+    for plot in (plots.residuals, plots.curve):
+        ax = drawn(plot(fit, Figure()))
+        assert ax.lines[0].get_xdata() == pytest.approx(ax.convert_xunits(days), abs=1e-6)
+        assert "2022" in [text.get_text() for text in ax.get_xticklabels()]
+    at_days = np.interp(ax.convert_xunits(days), *labelled(ax, "fit").get_data())
+    assert at_days == pytest.approx(fit.predict(days))
+
+    table = {"site": np.repeat(["a", "b", "c"], 8), "run": np.repeat(days[:3].astype("M8[ns]"), 8)}
+    fits = bootfit.fit_line(X, Y, yerr=0.3, by=["site", "run"], data=table)
+    assert fits.plot(Figure()).get_legend().texts[0].get_text() == "a, 2021-03-25"

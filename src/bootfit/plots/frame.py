@@ -52,6 +52,8 @@ class Frame:
                 _set_scale(ax, axis, scale, values)
         self.ax, self._before, self._points = ax, ax.dataLim.frozen(), np.stack([x, y], 1)
         self._shown = [self._points]
+        #: The legend's entries for what was on the axes already.
+        self.earlier = ax.get_legend_handles_labels()[1]
 
     def include(self, kind: str, x: Any, y: Any, typical: Any = 0.0) -> None:
         """Widen the range to those of these places that are within ``ROOM[kind]`` of the points.
@@ -106,12 +108,12 @@ def _set_scale(ax: Any, name: str, scale: str, values: np.ndarray) -> None:
         set_scale(scale)
         if scale == "log" and low > 1e-4 and values.max() < min(1e5, 100 * low):
             _plain_log_ticks(axis, values.max() / low)
-    elif low == 0:  # a zero-dose control must not vanish from the figure
-        least = 10 ** np.floor(np.log10(values[values > 0].min()))
-        set_scale("symlog", linthresh=least, linscale=0.7, subs=range(2, 10))
-    else:  # nor must noise below 0, where a sharp change of scale would put a kink in the curve
-        set_scale("asinh", linear_width=-low)
-        ticks: dict[str, Any] = {"base": 10, "linthresh": 10 ** np.ceil(np.log10(-low / 2))}
+    else:
+        # A zero-dose control, or noise below 0, must not vanish from the figure. This scale turns
+        # linear smoothly, so that it puts no kink in the curve.
+        width = -low or values[values > 0].min() / 3
+        set_scale("asinh", linear_width=width)
+        ticks: dict[str, Any] = {"base": 10, "linthresh": 10 ** np.ceil(np.log10(1.2 * width))}
         axis.set_major_locator(SymmetricalLogLocator(**ticks))
         axis.set_minor_locator(SymmetricalLogLocator(subs=range(2, 10), **ticks))
 

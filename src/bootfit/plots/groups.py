@@ -60,4 +60,8 @@ def groups_of(result: Any, colour: Any = None) -> list[Group]:
 
 
 def _name(key: Any) -> str:
-    return ", ".join(map(printable, key if isinstance(key, tuple) else [key]))
+    if isinstance(key, tuple):
+        return ", ".join(map(_name, key))
+    if isinstance(key, np.datetime64):  # which would print to the nanosecond
+        key = str(np.datetime_as_string(key, "auto")).replace("T", " ")
+    return printable(key)

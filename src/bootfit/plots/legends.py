@@ -6,6 +6,7 @@ import numpy as np
 from matplotlib.patches import Patch
 
 from bootfit.plots.canvas import INK, LEGEND, thinned
+from bootfit.plots.frame import Frame
 from bootfit.plots.groups import COLOURS, Group
 
 #: In order of preference: whether each corner is on the right, and whether it is at the top.
@@ -18,8 +19,9 @@ CORNERS = {
 MOST_MARKS = 20_000
 
 
-def draw_legend(ax: Any, groups: list[Group], x: np.ndarray, y: np.ndarray) -> None:
+def draw_legend(frame: Frame, groups: list[Group], x: np.ndarray, y: np.ndarray) -> None:
     """In the corner with the fewest of the places ``x`` and ``y``, or beside many groups."""
+    ax = frame.ax
     names = [_add_key(ax, group) for group in groups if group.name]
     handles, labels = ax.get_legend_handles_labels()
     # Groups come first, and what they all have is listed once.
@@ -28,10 +30,11 @@ def draw_legend(ax: Any, groups: list[Group], x: np.ndarray, y: np.ndarray) -> N
         handles, labels = list(keys.values()), list(keys)
     beside = {"bbox_to_anchor": (1, 1), "labelspacing": 0.2} if needs_a_margin(groups) else {}
     legend = ax.legend(handles, labels, loc="upper left", **LEGEND, **beside)
-    for text in legend.texts[: len(names)]:
-        text.set(usetex=False, parse_math=True)
-    for handle in legend.legend_handles[len(names) :] if names else ():
-        handle.set_color("0.75" if isinstance(handle, Patch) else INK)
+    for name, text, handle in zip(labels, legend.texts, legend.legend_handles, strict=True):
+        if name in names:
+            text.set(usetex=False, parse_math=True)
+        elif names and name not in frame.earlier:
+            handle.set_color("0.75" if isinstance(handle, Patch) else INK)
     if not beside:
         _place(ax, legend, np.stack([x, y], 1)[thinned(len(x), MOST_MARKS)])
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from bootfit.errors import InputError
 from bootfit.plots.canvas import FIT, INK, axes_for
+from bootfit.plots.dates import Abscissa, abscissa_of
 from bootfit.plots.frame import AxesOptions, Frame
 from bootfit.plots.grids import along, resolved
 from bootfit.plots.groups import Group, groups_of
@@ -54,20 +55,21 @@ def curve(
     groups = groups_of(result, color)
     if len(_variables(fit := groups[0].fit)) != 1:
         raise InputError("this fit has several variables; use observed_vs_predicted")
-    parts = [_points(g.fit, _variables(g.fit)[0], g.fit.data.y) for g in groups]
+    axis = abscissa_of(fit, options)
+    parts = [_points(g.fit, axis.place(_variables(g.fit)[0]), g.fit.data.y) for g in groups]
     frame = _draw_data(ax, (5.2, 4.0), groups, parts, errors, options)
     marks = [_marks(parts)]
-    for group, points in zip(groups, parts, strict=True):
+    for group in groups:
         if group.fit.ok:
-            grid, mean = _trace(frame.ax, group.fit, points.x)
+            grid, mean = _trace(frame.ax, group.fit)
             band = group.result.band(grid, level=level, method=method)
-            grid, mean, *ends = np.array([grid, mean, *band])[:, np.argsort(grid)]
+            grid, mean, *ends = np.array([axis.place(grid), mean, *band])[:, np.argsort(grid)]
             _draw_mean(frame, grid, mean, group.colour, None if group.name else "fit")
             name = f"{100 * level:.6g}% {band.method.removesuffix(' band')}"
             _draw_band(frame, grid, np.array(ends), name, group.colour)
             sides = _draw_scatter(frame, group, grid, mean) if scatter else []
             marks += [np.array([grid, edge]) for edge in (mean, *ends, *sides)]
-    return _finish(frame, _predictor(fit), _response(fit), groups, marks if legend else None)
+    return _finish(frame, axis, _response(fit), groups, marks if legend else None)
 
 
 def observed_vs_predicted(
@@ -98,9 +100,8 @@ def observed_vs_predicted(
     sides = [] if result.shape else _draw_scatter(frame, groups[0], grid, grid)
     marks = [_marks(parts), *(np.array([grid, edge]) for edge in (grid, *sides))]
     name = _response(groups[0].fit)
-    return _finish(
-        frame, f"predicted {name}", f"observed {name}", groups, marks if legend else None
-    )
+    axis = Abscissa(f"predicted {name}")
+    return _finish(frame, axis, f"observed {name}", groups, marks if legend else None)
 
 
 def residuals(
@@ -126,16 +127,17 @@ def residuals(
     >>> fit.plot(top, xlabel=""), plots.residuals(fit, bottom)
     """
     groups = [group for group in groups_of(result) if group.fit.ok]
-    fit, parts = groups[0].fit, [_residual_points(group.fit) for group in groups]
+    several = len(_variables(fit := groups[0].fit)) > 1
+    axis = Abscissa(f"predicted {_response(fit)}") if several else abscissa_of(fit, options)
+    parts = [_residual_points(group.fit, axis) for group in groups]
     frame = _draw_data(ax, (5.2, 2.8), groups, parts, errors, options)
     frame.ax.axhline(0, color=INK if result.shape else FIT, lw=1.2, zorder=3)
     frame.centre()
     if not result.shape:
         ends = np.array([parts[0].x.min(), parts[0].x.max()])
         _draw_scatter(frame, groups[0], ends, np.zeros(2))
-    name = _predictor(fit) if len(_variables(fit)) == 1 else f"predicted {_response(fit)}"
     marks = [_marks(parts)] if legend and result.shape else None
-    return _finish(frame, name, "observed − fitted", groups, marks)
+    return _finish(frame, axis, "observed − fitted", groups, marks)
 
 
 def predicted_at_data(fit: Any) -> np.ndarray:
@@ -148,10 +150,6 @@ def _variables(fit: Any) -> list[np.ndarray]:
     if not (variables := jax.tree.leaves(fit.data.x)):
         raise InputError("a fit_likelihood result has no mean to draw; use profile")
     return variables
-
-
-def _predictor(fit: Any) -> str:
-    return next(iter(fit.labels.values()))
 
 
 def _response(fit: Any) -> str:
@@ -184,9 +182,9 @@ def _points(fit: Any, x: np.ndarray, y: np.ndarray, projected: bool = False) -> 
     return Points(x, y, xerr, yerr, rho, given(data.upper) - given(data.lower))
 
 
-def _residual_points(fit: Any) -> Points:
+def _residual_points(fit: Any, axis: Abscissa) -> Points:
     predicted, variables = predicted_at_data(fit), _variables(fit)
-    x = variables[0] if len(variables) == 1 else predicted
+    x = axis.place(variables[0]) if len(variables) == 1 else predicted
     p = _points(fit, x, fit.data.y - predicted, projected=True)
     variance = np.maximum(p.xerr**2 + p.yerr**2 - 2 * p.rho * p.xerr * p.yerr, 0)
     return p._replace(xerr=0 * x, yerr=np.sqrt(variance), rho=0 * x)
@@ -197,7 +195,7 @@ def _marks(parts: list[Points]) -> np.ndarray:
     return np.array(joined(parts)[:2])
 
 
-def _trace(ax: Any, fit: Any, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _trace(ax: Any, fit: Any) -> tuple[np.ndarray, np.ndarray]:
     """Places along x, and the fit there."""
     if fit.model.whole:  # another grid would change what the function computes
         (grid,) = jax.tree.leaves(fit._solved.job.dataset.grid(np.zeros(1, int)).x)[0]
@@ -205,6 +203,7 @@ def _trace(ax: Any, fit: Any, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     # A user's function may not be defined beyond the data, and a polynomial runs away there.
     margin = 0.04 * fit.model.mean.straight
     # A narrow peak is at some of the points, or at one of the parameters.
+    (x,) = _variables(fit)
     hints = np.concatenate([x, *map(np.ravel, fit.params.values())])
     return resolved(fit.predict, along(ax.xaxis, x, 256, margin), hints)
 
@@ -257,11 +256,12 @@ def _draw_scatter(frame: Frame, group: Group, x: np.ndarray, mean: np.ndarray) -
 
 
 def _finish(
-    frame: Frame, x: str, y: str, groups: list[Group], marks: list[np.ndarray] | None
+    frame: Frame, x: Abscissa, y: str, groups: list[Group], marks: list[np.ndarray] | None
 ) -> Any:
     """There is a legend if there are ``marks`` for it to avoid."""
+    x.set_ticks(frame.ax)
     frame.set_range()
-    frame.finish(x=x, y=y)
+    frame.finish(x=x.name, y=y)
     if marks is not None:
-        draw_legend(frame.ax, groups, *np.concatenate(marks, 1))
+        draw_legend(frame, groups, *np.concatenate(marks, 1))
     return frame.ax
