@@ -4,7 +4,7 @@ import pytest
 from independent import X, Y, simulate, values
 from pytest import approx
 
-from bootfit import InputError, fit_curve, fit_line, fit_polynomial
+from bootfit import InputError, fit_curve, fit_line, fit_polynomial, load
 
 
 def test_shapes_follow_numpy():
@@ -147,3 +147,22 @@ def test_batches_that_need_lapack_do_not_deadlock():
 def test_groups_and_leading_axes_do_not_mix():
     with pytest.raises(InputError, match="leading axes"):
         fit_line(X, [Y, Y], by=[1, 1, 1, 2, 2])
+
+
+def test_groups_from_several_columns(tmp_path):
+    rng = np.random.default_rng(0)
+    site, run = np.repeat(["b", "a", "a", ""], 8), np.repeat([1, 2, 1, 1], 8)
+    table = pd.DataFrame({"site": site, "run": run, "x": np.arange(32.0)})
+    table["y"] = rng.normal(run * table["x"])
+    labels = [("a", 1), ("a", 2), ("b", 1)]
+    for by in (list(zip(site, run, strict=True)), [site, "run"], table[["site", "run"]]):
+        assert fit_line("x", "y", by=by, data=table).groups.tolist() == labels
+    fit_line("x", "y", by=["site", "run"], data=table).save(tmp_path / "fits.npz")
+    fits = load(tmp_path / "fits.npz")
+    assert (fits.groups.tolist(), fits.left_out) == (labels, {"unlabelled": 8})
+    slope = np.polyfit(table["x"][8:16], table["y"][8:16], 1)[0]
+    assert fits["a", 2].params["slope"] == approx(slope)
+    assert fits.table(level=None).set_index(["site", "run"]).slope["a", 2] == approx(slope)
+    for absent in (("b", 2), "a"):
+        with pytest.raises(IndexError):
+            fits[absent]

@@ -3,10 +3,12 @@
 import sys
 
 import numpy as np
+import pandas as pd
 import pytest
 from astropy.io import fits
 from astropy.table import MaskedColumn
 from astropy.table import Table as AstropyTable
+from scipy.io import savemat
 
 from bootfit.errors import InputError
 from bootfit.files import holds_image, read_image, read_table
@@ -217,3 +219,47 @@ def test_images(tmp_path):
             read_image(path, hdu)
     with pytest.raises(InputError, match="holds no table"):
         read_table(path)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"format": "ipac"},
+        {"format": "votable"},
+        {"format": "votable", "tabledata_format": "binary2"},
+    ],
+)
+def test_ipac_and_votable(tmp_path, options):
+    table = AstropyTable(
+        {"name": ["NGC 1", "007"], "x": [1.5, 2.5], "n": np.ma.array([3, 4], mask=[0, 1])}
+    )
+    table["x"].unit, table.meta["comments"] = "km", ["made by hand"]
+    table.write(tmp_path / "t.dat", **options)
+    found = read_table(tmp_path / "t.dat")
+    assert [c.tolist() for c in found.values()] == [["NGC 1", "007"], [1.5, 2.5], [3, None]]
+    assert found.units == {"x": "km"}
+
+
+@pytest.mark.parametrize(
+    ("write", "name"),
+    [
+        (lambda file: np.save(file, np.eye(2)), r"NumPy \.npy"),
+        (lambda file: np.savez(file, x=np.eye(2)), r"NumPy \.npz"),
+        (lambda file: savemat(file, {"x": np.eye(2)}), "MATLAB"),
+        (lambda file: pd.DataFrame({"x": [1]}).to_stata(file), "Stata"),
+        (lambda file: pd.DataFrame({"x": [1]}).to_stata(file, version=118), "Stata"),
+        (lambda file: pd.DataFrame({"x": [1]}).to_feather(file), "Feather"),
+        (lambda file: pd.DataFrame({"x": [1]}).to_pickle(file), "pickle"),
+        (lambda file: pd.DataFrame({"x": [1, 2]}).to_json(file), "JSON"),
+        (lambda file: pd.DataFrame({"x": [1]}).to_csv(file, compression="zip"), "zip archive"),
+        (lambda file: pd.DataFrame({"x": [1]}).to_csv(file, compression="bz2"), "bzip2"),
+        (lambda file: file.write(b"\x89HDF\r\n\x1a\n" + bytes(99)), "HDF5"),
+        (lambda file: file.write(b"\xd0\xcf\x11\xe0\xa1\xb1\x1a\xe1"), r"\.xls"),
+        (lambda file: file.write(b"%PDF-1.7\n1 0 obj\n2 0 obj\n"), "PDF"),
+    ],
+)
+def test_a_format_that_is_not_read_is_named(tmp_path, write, name):
+    with open(tmp_path / "data", "wb") as file:
+        write(file)
+    with pytest.raises(InputError, match=f"{name}.*does not read"):
+        read_table(tmp_path / "data")

@@ -38,7 +38,7 @@ HOLED = np.where(X == 2, np.nan, X)
         ({"x": [], "y": []}, "too few points"),
         ({"x": ["0", "1", "two", "3", "4"]}, "'two' at row 2"),
         ({"x": X + 1j}, "complex"),
-        ({"x": np.arange(5).astype("datetime64[D]")}, "time since a reference"),
+        ({"weights": np.arange(5).astype("datetime64[D]")}, "time since a reference"),
         ({"x": np.float32(5412870 + 0.1 * X)}, "float32, which cannot resolve"),
         ({"x": "mass"}, "pass the table as data="),
         ({"x": "mass", "data": {"m": X}}, "not a column.*m"),

@@ -18,6 +18,12 @@ class Request:
     delimiter: str | None
     decimal: str | None
     sheet: Key | None
+    date_order: str | None
+
+    def notation(self, decimal: str = ".") -> Notation:
+        """``decimal`` is the mark to assume if the user stated none."""
+        stated = self.decimal is not None
+        return Notation(self.missing, self.decimal or decimal, stated, self.date_order)
 
 
 @dataclass(frozen=True)

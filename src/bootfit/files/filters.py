@@ -9,6 +9,8 @@ import numpy as np
 from bootfit.errors import InputError
 from bootfit.files.cells import as_text
 from bootfit.files.notation import BLANK_MARKERS, LONG, POINT, ROUNDED_ID, Notation, typed_number
+from bootfit.inputs.date_text import is_time, parse_times
+from bootfit.inputs.measurements import Measurement, parse_measurement
 
 COMPARISONS = {
     "==": operator.eq,
@@ -60,6 +62,9 @@ class Filter:
             values, bad = notation.numbers(cells)
             with np.errstate(over="ignore"):
                 passes = compare(values, self.number)
+            for row in np.flatnonzero(bad):
+                if found := parse_measurement(notation.measurement(str(cells[row])) or ""):
+                    passes[row], bad[row] = self._judge(found)
             if not ordering:  # a word is simply unequal, but 1,234 might be equal
                 bad[bad] = [typed_number(cell) is not None for cell in cells[bad].tolist()]
             if self._is_long:  # catalogue numbers that differ may be equal as doubles
@@ -72,6 +77,8 @@ class Filter:
             return passes, bad
         texts = as_text(cells)
         none = np.zeros(len(cells), bool)
+        if (ordering or self.text not in texts) and is_time(self.text):
+            return self._by_date(texts, notation)
         # NaN and NA ask for the gaps of a numeric column, but are plain words in a text column.
         if not self.text or self.text.lower() in BLANK_MARKERS or ordering:
             values, words = notation.numbers(cells)
@@ -84,6 +91,28 @@ class Filter:
                 return compare(np.isnan(values) & ~words, True), none
         passes = compare(texts, self.text)
         return passes & (texts != "") if ordering else passes, none
+
+    def _judge(self, cell: Measurement) -> tuple[bool, bool]:
+        """Whether a cell passes, and whether that depends on where beyond its limit it lies."""
+        assert self.number is not None
+        compare, beyond = COMPARISONS[self.symbol], np.inf * (-1 if cell.upper else 1)
+        if not (cell.upper or cell.lower):
+            return compare(cell.value, self.number), False
+        near, far = (
+            compare(end, self.number) for end in (np.nextafter(cell.value, beyond), beyond)
+        )
+        return near, near != far
+
+    def _by_date(self, texts: np.ndarray, notation: Notation) -> tuple[np.ndarray, np.ndarray]:
+        compare, title = COMPARISONS[self.symbol], f"the filter on {self.column!r}"
+        dated = np.array([is_time(text) for text in texts.tolist()])
+        if not dated.any():
+            return compare(texts, self.text) & (compare is operator.ne), dated
+        # The value joins the column, so that both are read in one order and on one clock.
+        cells = [*np.where(dated, texts, "").tolist(), self.text]
+        times = parse_times(cells, lambda _: title, notation.date_order).values
+        words = ~dated & ~np.array([notation.is_gap(text) for text in texts.tolist()])
+        return compare(times[:-1], times[-1]), words & (compare not in (operator.eq, operator.ne))
 
 
 def _unquoted(text: str) -> str:

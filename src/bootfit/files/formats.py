@@ -1,4 +1,4 @@
-"""Formats that a library parses: ECSV, journal tables, Parquet and xlsx."""
+"""Formats that a library parses: ECSV, journal tables, IPAC, VOTable, Parquet and xlsx."""
 
 import importlib
 import re
@@ -12,13 +12,16 @@ import numpy as np
 from bootfit.errors import InputError
 from bootfit.files.cells import Cells, Request
 from bootfit.files.names import ColumnError, Key, find_column
-from bootfit.files.notation import Notation, typed_number
+from bootfit.files.notation import typed_number
 from bootfit.files.rows import COMMENT
 from bootfit.files.source import Source, decode_lines, reading
 from bootfit.files.text import read_lines
 
 # In a journal table's description of a column, as in "1- 5 F5.1 mag Vmag [0/30]?=-99 Magnitude".
 DECLARED_NULL = re.compile(r"[\d\s-]+[AIFE][\d.]+\s+\S+\s+(\S+)\s+\*?(?:[\[\]]\S*[\[\]])?\?=(\S+)")
+# Keywords, a header between bars, and rows with no bars, which those of a Markdown table have.
+IPAC_START = re.compile(r"(\\.*\n|[ \t]*\n)*(\|.*\|[ \t]*\n+){1,4} [^|\n]*(\n|$)")
+VOTABLE_START = re.compile(rb"(?is)\W*<([?!].*<)?(\w+:)?VOTABLE\b")
 
 
 def astropy_format(source: Source) -> str | None:
@@ -26,6 +29,8 @@ def astropy_format(source: Source) -> str | None:
     head = source.head.replace(b"\0", b"").replace(b"\r", b"\n").decode("ascii", "ignore")
     if head.startswith("# %ECSV"):
         return "ascii.ecsv"
+    if IPAC_START.match(head):
+        return "ascii.ipac"
     return "ascii.cds" if "\nbyte-by-byte description" in f"\n{head.lower()}" else None
 
 
@@ -50,6 +55,18 @@ def read_described(source: Source, kind: str, request: Request) -> Cells:
     return cells_from_astropy(table, request, lambda row: f"line {numbers[row - len(table)]}")
 
 
+def read_votable(source: Source, request: Request) -> Cells:
+    from astropy.io import votable
+
+    with reading("the VOTable"), source.open() as stream, warnings.catch_warnings(action="ignore"):
+        tables = list(votable.parse(stream).iter_tables())
+        if not tables:
+            raise InputError(f"{source.name} holds no table")
+        names = [table.name or table.ID or "" for table in tables]
+        chosen = tables[choose_sheet(names, range(len(tables)), request.sheet)]
+        return cells_from_astropy(chosen.to_table(use_names_over_ids=True), request)
+
+
 def mask_cells(table: Any, name: str, nulls: np.ndarray) -> None:
     """Add to the gaps of a column of an astropy table."""
     if nulls.any():
@@ -72,7 +89,7 @@ def cells_from_astropy(
         n_rows=len(table),
         column=lambda index, part: _plain_array(table.columns[index][part]),
         locate=locate,
-        notation=_notation(request),
+        notation=request.notation(),
     )
 
 
@@ -91,10 +108,12 @@ def read_parquet(source: Source, request: Request) -> Cells:
         # Nulls would turn integers into floats, and so spoil labels.
         whole = "int" in str(cells.type)[:4]
         values = (cells.fill_null(0) if whole else cells).to_numpy()
+        if getattr(cells.type, "tz", None):
+            values = np.datetime_as_string(values, timezone="UTC")
         return _plain_array(np.ma.array(values, mask=cells.is_null().to_numpy()))
 
     units = [""] * table.num_columns
-    return Cells(table.column_names, units, len(table), column, row_number, _notation(request))
+    return Cells(table.column_names, units, len(table), column, row_number, request.notation())
 
 
 def read_xlsx(source: Source, request: Request) -> Cells:
@@ -136,14 +155,12 @@ def _cell_text(calculated: Any, typed: Any) -> str:
     return '"' + text.replace('"', '""') + '"'
 
 
-def _notation(request: Request) -> Notation:
-    return Notation(request.missing, request.decimal or ".", request.decimal is not None)
-
-
 def _plain_array(column: Any) -> np.ndarray:
     values, mask = np.asarray(column), np.asarray(getattr(column, "mask", False))
     if values.dtype.kind in "fiub":
         return np.ma.array(values, mask=mask)
+    if values.dtype.kind == "m":
+        values = values.astype("m8[us]").astype(object)  # Python spells these as h:mm:ss
     if values.dtype.kind == "S":
         values = np.strings.decode(values, errors="replace")
     elif values.dtype.kind in "OV":

@@ -3,6 +3,7 @@
 import math
 import re
 from collections import Counter
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import islice
@@ -11,8 +12,24 @@ from bootfit.errors import InputError
 from bootfit.files.cells import Request
 from bootfit.files.doubts import check_first_row, check_header
 from bootfit.files.names import loose, numbered_name
-from bootfit.files.notation import BLANK_MARKERS, Notation, infer_decimal, typed_number
-from bootfit.files.rows import COMMENT, DELIMITERS, GAPS, SPACES, Row, split_comments, split_rows
+from bootfit.files.notation import (
+    BLANK_MARKERS,
+    Notation,
+    infer_decimal,
+    is_measurement,
+    typed_number,
+)
+from bootfit.files.rows import (
+    COMMENT,
+    DELIMITERS,
+    GAPS,
+    JOINED,
+    SPACED_CELL,
+    SPACES,
+    Row,
+    split_comments,
+    split_rows,
+)
 
 SAMPLE_ROWS = 300
 EXCEL_HINT = re.compile(r'"?sep=(.)"?\1*')
@@ -51,6 +68,10 @@ def find_layout(lines: list[str], request: Request) -> Layout:
             samples.append(Sample(lines, delimiter, request))
         except InputError as error:  # quotation marks make sense only under the right delimiter
             complaints.append(error)
+    if not stated and any(SPACED_CELL.search(" ".join(line[:2000].split())) for line in lines):
+        with suppress(InputError):  # only a header can show that such a space is within a cell
+            if (sample := Sample(lines, JOINED, request)).headed:
+                samples.append(sample)
     most = max((len(sample.typical) for sample in samples), default=0)
     if complaints and not most:
         raise complaints[0]
@@ -60,7 +81,11 @@ def find_layout(lines: list[str], request: Request) -> Layout:
 
 @lru_cache(maxsize=1 << 14)  # every candidate delimiter asks about much the same cells
 def _is_number(cell: str) -> bool:
-    return typed_number(cell) is not None or QUALIFIED_NUMBER.fullmatch(cell) is not None
+    return (
+        typed_number(cell) is not None
+        or bool(QUALIFIED_NUMBER.fullmatch(cell))
+        or is_measurement(cell)
+    )
 
 
 class Sample:
@@ -84,14 +109,14 @@ class Sample:
         ]
         self.named_header = self._header_with_the_names()
         self.header = self.named_header or self._header_by_shape()
+        self.headed = self.header is not None and self._fits(self.header)
 
     def plausibility(self) -> tuple[bool, bool, bool, int, bool]:
         """How much this looks like the right way to split the lines; larger is better."""
-        headed = self.header is not None and self._fits(self.header)
         return (
-            headed and self.named_header is not None,
+            self.headed and self.named_header is not None,
             self.length > 1,
-            headed,
+            self.headed,
             len(self.typical),
             len(self.numeric) == self.width,
         )
@@ -133,7 +158,7 @@ class Sample:
                 if any(IDENTIFIER.fullmatch(row.cells[i]) for row in self.typical)
             ],
             first_line=body[0].line,
-            notation=Notation(self.request.missing, decimal, self.request.decimal is not None),
+            notation=self.request.notation(decimal),
             header=header,
         )
 

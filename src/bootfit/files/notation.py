@@ -9,6 +9,8 @@ from functools import cached_property
 
 import numpy as np
 
+from bootfit.inputs.measurements import doubt_about, parse_measurement
+
 BLANK_MARKERS = frozenset(
     {"", "nan", "-nan", "na", "n/a", "#n/a", "<na>", "null", "none", "indef", "?"}
     | {"-", "--", "---", "–", "—", ".", "...", "…", r"\nodata"}
@@ -22,6 +24,9 @@ GROUPED_NUMBER = re.compile(r"[+-]?[1-9]\d{0,2}([,'’])\d{3}(\1\d{3})*(\.\d*)?"
 LONG = 2**53
 #: A 64-bit identifier that has been through a float, as in 5.85349871319053E+18.
 ROUNDED_ID = re.compile(r"[+-]?\d[.,]\d{12,}[eE]\+?1[5-9]")
+MARKED = re.compile(r"[±(<>≤≥⩽⩾]|\+/?[-−]")
+#: One of the numbers in a cell such as 1,2 ± 0,1.
+DIGITS = re.compile(r"[.,]?\d(?:[\d.,'’]*\d)?")
 SWAP_MARKS = str.maketrans(".,", ",.")
 TYPOGRAPHY = str.maketrans({"−": "-", "–": "-", "\xa0": "'", "\u202f": "'", "\u2009": "'"})
 
@@ -34,20 +39,29 @@ class Notation:
     decimal: str = "."
     # Only the user's word for the decimal mark makes the other mark in 1,234 a thousands mark.
     stated: bool = False
+    date_order: str | None = None
 
     def number(self, cell: str) -> float | None:
         """The cell's value: NaN for a gap, and None if it is not a number."""
-        text = self._plain(cell)
+        text = self.plain(cell)
         return None if text is None else float(text)
 
     def exact(self, cell: str) -> Decimal:
         """The value of a cell that is a number, with all its digits."""
-        return Decimal(self._plain(cell) or "nan")
+        return Decimal(self.plain(cell) or "nan")
 
-    def _plain(self, cell: str) -> str | None:
+    def measurement(self, cell: str) -> str | None:
+        """A cell that holds an error or a limit, with decimal points; None for any other."""
+        text = DIGITS.sub(lambda digits: self.plain(digits[0], gaps=False) or "?", cell)
+        return text if parse_measurement(text) else None
+
+    def is_gap(self, cell: str) -> bool:
+        return cell.lower() in BLANK_MARKERS or cell in self.missing
+
+    def plain(self, cell: str, gaps: bool = True) -> str | None:
         """The cell as Python spells numbers, if it is one."""
         text = cell.lower()
-        if text in BLANK_MARKERS or cell in self.missing:
+        if gaps and self.is_gap(cell):
             return "nan"
         if not text.isascii():
             text = text.translate(TYPOGRAPHY)
@@ -80,7 +94,11 @@ class Notation:
 
     def complaint(self, cell: str) -> str:
         """Why a cell is not a number, and the remedy."""
-        if TWO_READINGS.fullmatch(cell.translate(TYPOGRAPHY)):
+        if doubt := doubt_about(cell.replace(",", ".")):
+            return f"{cell!r} {doubt}"
+        if self.measurement(cell):
+            return f"{cell!r} is a limit that may or may not pass the filter; change the filter"
+        if any(TWO_READINGS.fullmatch(part.translate(TYPOGRAPHY)) for part in _numbers_in(cell)):
             return (
                 f"{cell!r} is ambiguous, as its mark may be a decimal or a thousands mark; "
                 "state the decimal mark with --decimal , or --decimal ."
@@ -90,7 +108,7 @@ class Notation:
                 f"{cell!r} has lost its last digits, so it may stand for several identifiers; "
                 "save that column as integers or as text"
             )
-        if typed_number(cell) is not None:
+        if typed_number(cell) is not None or is_measurement(cell):
             return (
                 f"{cell!r} is not a number where the decimal mark is {self.decimal!r}; "
                 "use one mark throughout, and state it with --decimal"
@@ -112,11 +130,21 @@ def typed_number(text: str) -> float | None:
     return None if value is None or math.isnan(value) else value
 
 
+def is_measurement(cell: str) -> bool:
+    """Whether a cell holds an error or a limit, with either decimal mark."""
+    return bool(MARKED.search(cell) and (POINT.measurement(cell) or COMMA.measurement(cell)))
+
+
+def _numbers_in(cell: str) -> list[str]:
+    return DIGITS.findall(cell) if is_measurement(cell) else [cell]
+
+
 def infer_decimal(cells: Iterable[str]) -> str:
     """The decimal mark of most of the cells that can be read in only one way."""
     votes = sum(
-        (POINT.number(cell) is None) - (COMMA.number(cell) is None)
+        (POINT.number(part) is None) - (COMMA.number(part) is None)
         for cell in cells
-        if not TWO_READINGS.fullmatch(cell.translate(TYPOGRAPHY))
+        for part in _numbers_in(cell)
+        if not TWO_READINGS.fullmatch(part.translate(TYPOGRAPHY))
     )
     return "," if votes > 0 else "."

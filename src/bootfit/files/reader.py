@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterable
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,12 +13,22 @@ from bootfit.files.cells import Cells, Request, as_text
 from bootfit.files.filters import Filter
 from bootfit.files.fits import FITS_SIGNATURE, read_fits_table
 from bootfit.files.footer import check_footer
-from bootfit.files.formats import astropy_format, read_described, read_parquet, read_xlsx
+from bootfit.files.foreign import refuse_foreign
+from bootfit.files.formats import (
+    VOTABLE_START,
+    astropy_format,
+    read_described,
+    read_parquet,
+    read_votable,
+    read_xlsx,
+)
 from bootfit.files.names import Key, find_column
 from bootfit.files.notation import LONG, ROUNDED_ID
 from bootfit.files.source import Source
+from bootfit.files.spelled import as_labels, read_spelled, refuse_bad_cells
 from bootfit.files.table import Table
 from bootfit.files.text import read_text
+from bootfit.inputs.date_text import ORDERS
 
 BINARY_READERS = {FITS_SIGNATURE: read_fits_table, b"PAR1\x15": read_parquet, b"PK\3\4": read_xlsx}
 SPELLED_MARKS = {"tab": "\t", r"\t": "\t", "space": " ", "comma": ",", "semicolon": ";"}
@@ -35,6 +46,7 @@ def read_table(
     delimiter: str | None = None,
     decimal: str | None = None,
     sheet: Key | None = None,
+    date_order: str | None = None,
 ) -> Table:
     """Read a table from text, ECSV, a journal's machine-readable table, FITS, Parquet or xlsx.
 
@@ -73,11 +85,14 @@ def read_table(
         delimiter=SPELLED_MARKS.get(delimiter or "", delimiter),
         decimal=SPELLED_MARKS.get(decimal or "", decimal),
         sheet=sheet,
+        date_order=date_order,
     )
     if request.delimiter and (len(request.delimiter) != 1 or request.delimiter in '"\r\n'):
         raise InputError(f"--delimiter takes one character, tab or space, not {delimiter!r}")
     if request.decimal not in (None, ".", ","):
         raise InputError(f"--decimal takes . or , and not {decimal!r}")
+    if date_order not in (None, *ORDERS):
+        raise InputError(f"--date-order takes one of {', '.join(ORDERS)}, and not {date_order!r}")
 
     cells = _read_cells(Source(source), request)
     required = [find_column(cells.names, key) for key in number_keys]
@@ -97,6 +112,9 @@ def _several(given: Any) -> tuple[Any, ...]:
 
 
 def _read_cells(source: Source, request: Request) -> Cells:
+    if VOTABLE_START.match(source.head):
+        return read_votable(source, request)
+    refuse_foreign(source)
     for signature, read in BINARY_READERS.items():
         if source.head.startswith(signature):
             return read(source, request)
@@ -119,13 +137,13 @@ def _select(
     parsed = {i: cells.notation.numbers(_column(cells, i)) for i in required + hopeful}
     if cells.free_form:
         check_footer(cells, [values for values, _ in parsed.values()], kept)
-    for index, bad in unjudged + [(i, parsed[i][1]) for i in required]:
-        _refuse_bad_cells(cells, index, bad & kept)
+    for index, bad in unjudged:
+        refuse_bad_cells(cells, index, bad & kept)
     if not kept.any():
         raise InputError(f"none of the {cells.n_rows} rows passes the filters (--where)")
 
     rows = slice(None) if kept.all() else kept
-    columns = {}
+    columns, units = {}, list(cells.units)
     for index in required + sorted(optional + labels):
         if index in parsed and not parsed[index][1][rows].any():
             values = np.require(parsed[index][0][rows], np.float64, "W")
@@ -137,13 +155,13 @@ def _select(
             ):
                 values = _as_integers(as_text(_column(cells, index))[rows], gaps, values)
             columns[index] = np.ma.array(values, mask=gaps)
+        elif index in required or index not in labels:
+            columns[index], units[index] = read_spelled(cells, index, kept, index in required)
         else:
             texts = as_text(_column(cells, index))
-            if index in labels:
-                _refuse_bad_cells(cells, index, _are_rounded(texts) & kept)
-            texts = texts[rows]
-            columns[index] = np.ma.array(texts, mask=np.isin(texts, ["", *cells.notation.missing]))
-    return Table(cells, columns, kept)
+            refuse_bad_cells(cells, index, _are_rounded(texts) & kept)
+            columns[index] = as_labels(texts[rows], cells.notation)
+    return Table(replace(cells, units=units), columns, kept)
 
 
 def _as_integers(texts: np.ndarray, gaps: np.ndarray, values: np.ndarray) -> np.ndarray:
@@ -171,13 +189,3 @@ def _column(cells: Cells, index: int) -> np.ndarray:
     if column.ndim != 1:
         raise InputError(f"column {cells.names[index]!r} holds an array in each row, not one value")
     return column
-
-
-def _refuse_bad_cells(cells: Cells, index: int, bad: np.ndarray) -> None:
-    if bad.any():
-        row, others = int(bad.argmax()), np.count_nonzero(bad) - 1
-        cell = str(cells.column(index, slice(row, row + 1))[0])
-        raise InputError(
-            f"{cells.locate(row)}, column {cells.names[index]!r}: {cells.notation.complaint(cell)}"
-            + (f" ({others} more in this column)" if others else "")
-        )

@@ -12,6 +12,12 @@ from bootfit.errors import InputError
 from bootfit.files.source import reading
 
 SPACES, GAPS = " ", "  "  # any white space; two spaces or more, so that names may hold one
+JOINED = "   "  # any white space but that within a date, a limit or a value with its error
+SPACED_CELL = re.compile(
+    r"(?<!\S)(?:\S+ (?:±|\+/?-) \S+|[<>≤≥]=? \S+|\S+ \d\d?:\d\d\S*(?: [AaPp][Mm]\b)?"
+    r"|(?:\d\d? [A-Za-z]{3,9}|[A-Za-z]{3,9} \d\d?,) \d{4}\b(?: \d\d?:\d\d\S*)?)"
+)
+JOINED_CELL = re.compile(rf'"[^"]*"|{SPACED_CELL.pattern}|\S+')
 DELIMITERS = ("\t", ";", "|", ",", SPACES, GAPS)  # the least likely to occur by chance come first
 # A spreadsheet's error value, such as #N/A, starts a row of data.
 COMMENT = re.compile(r"\s*(?:#(?!N/A|DIV/0!|VALUE!|REF!|NUM!|NAME\?|NULL!)|%)[#%]* ?")
@@ -121,7 +127,9 @@ def split_comments(lines: Sequence[str], delimiter: str) -> Iterator[Row]:
 
 def _separated(line: str, delimiter: str, separator: str) -> str:
     """The line with one ``separator`` between each cell and the next."""
-    if delimiter not in (SPACES, GAPS):
+    if delimiter not in (SPACES, GAPS, JOINED):
         return line.replace(delimiter, separator).rstrip(" " if separator == "\t" else None)
     line = (END_OF_LINE_COMMENT.sub("", line) if "#" in line else line).strip()
+    if delimiter == JOINED:
+        return separator.join(JOINED_CELL.findall(" ".join(line.split())))
     return separator.join(line.split() if delimiter == SPACES else re.split(r"\s{2,}", line))

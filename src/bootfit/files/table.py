@@ -2,11 +2,24 @@
 
 import copy
 from collections.abc import Iterator, Mapping
+from typing import NamedTuple
 
 import numpy as np
 
 from bootfit.files.cells import Cells
 from bootfit.files.names import ColumnError, Key, find_column
+from bootfit.inputs.columns import read_variable
+
+
+class Measurements(NamedTuple):
+    """A column's numbers, each of shape (N,)."""
+
+    values: np.ma.MaskedArray
+    #: Masked where a cell has none.
+    errors: np.ma.MaskedArray
+    #: True where a cell is such a limit.
+    upper: np.ndarray
+    lower: np.ndarray
 
 
 class Table(Mapping[str, np.ma.MaskedArray]):
@@ -45,6 +58,19 @@ class Table(Mapping[str, np.ma.MaskedArray]):
     def locate(self, row: int) -> str:
         """Where a 0-based row of this table is in the file, such as ``"line 17"``."""
         return self._locate(int(np.flatnonzero(self._kept)[row]))
+
+    def measurements(self, key: Key) -> Measurements:
+        """The values, errors and limits in a column of cells such as ``1.2 ± 0.1`` and ``<0.5``.
+
+        Examples
+        --------
+        >>> values, errors, upper, lower = read_table("run.csv").measurements("flux")
+        """
+        column = read_variable(f"column {self.name(key)!r}", self.name(key), self)
+        errors = getattr(column, "errors", np.full(self.n_rows, np.nan))
+        limits = (getattr(column, side, np.zeros(self.n_rows, bool)) for side in ("upper", "lower"))
+        values = np.ma.array(column.values, mask=np.ma.getmaskarray(self[key]))
+        return Measurements(values, np.ma.masked_invalid(errors), *limits)
 
     def clone(self) -> "Table":
         """A table with columns of its own."""

@@ -13,7 +13,16 @@ from bootfit.files.doubts import check_comments
 from bootfit.files.layout import SAMPLE_ROWS, Layout, find_layout
 from bootfit.files.names import find_column
 from bootfit.files.notation import BLANK_MARKERS
-from bootfit.files.rows import COMMENT, END, GAPS, cells_of, parse, parse_lines, split_comments
+from bootfit.files.rows import (
+    COMMENT,
+    END,
+    GAPS,
+    JOINED,
+    cells_of,
+    parse,
+    parse_lines,
+    split_comments,
+)
 from bootfit.files.source import Source, decode_lines
 
 LARGE_BYTES = 1 << 20  # above this it pays to try the file as it is, before going through its lines
@@ -83,7 +92,7 @@ def _is_regular(frame: Any, layout: Layout, preamble: list[str]) -> bool:
         may_hold_comments = index == 0 or layout.delimiter.isspace()
         if "\n" in text or (may_hold_comments and any(m in text for m in ("#", "%", "---"))):
             return False
-    return layout.delimiter != GAPS and not any(map(COMMENT.match, below_header))
+    return layout.delimiter not in (GAPS, JOINED) and not any(map(COMMENT.match, below_header))
 
 
 def _check_lengths(

@@ -9,6 +9,8 @@ import jax
 from bootfit.core.data import Data
 from bootfit.errors import InputError
 from bootfit.fitting.common import Options, Reader, solve
+from bootfit.inputs.dates import epoch_of
+from bootfit.inputs.variables import about
 from bootfit.models.base import Model
 from bootfit.models.mean import Mean
 from bootfit.results.fit import Fit
@@ -38,11 +40,21 @@ def fit(model: Model, data: Data, /, **options: Unpack[Options]) -> Fit:
     whole = {"cov": read("cov", data.cov, inner=2), "xerr": None, "yerr": None}
     whole |= {"ycov": data.ycov, "truncated": data.truncated}
     columns = Data(**{r: read.tree(r, e) for r, e in vars(data).items() if r not in whole} | whole)
+    model, columns = _from_its_date(model, columns)
     if model.mean is not None:
         xerr, yerr = read.x_errors(data.xerr, columns.x), read.error("yerr", data.yerr, columns.y)
         columns = replace(columns, xerr=xerr, yerr=yerr)
         columns = _named(columns, model.mean.settle(columns, model.held, columns.y.shape[:-1]))
     return solve(model, read.completed(columns), options)
+
+
+def _from_its_date(model: Any, columns: Data) -> tuple[Any, Data]:
+    """With one variable of dates, the mean's pivot or origin may be a date."""
+    for name in ("pivot", "origin") if epoch_of(getattr(columns.x, "unit", "")) else ():
+        if not isinstance(given := getattr(model.mean, name, None), Mapping | tuple | None):
+            x, zero = about(columns.x, name, given)
+            return replace(model, mean=replace(model.mean, **{name: zero})), replace(columns, x=x)
+    return model, columns
 
 
 def _named(columns: Data, mean: Mean) -> Data:

@@ -22,15 +22,24 @@ from bootfit.errors import InputError
 from bootfit.fitting import settings
 from bootfit.inference.corrections import corrected
 from bootfit.inference.solved import Solved
-from bootfit.inputs.columns import Column, column_names, in_unit, map_in_order, read_column
+from bootfit.inputs.columns import (
+    Column,
+    column_names,
+    in_unit,
+    map_in_order,
+    names_columns,
+    read_column,
+    read_variable,
+)
 from bootfit.inputs.covariance import read_ycov
 from bootfit.inputs.dataset import Dataset
-from bootfit.inputs.labels import encode_labels
+from bootfit.inputs.labels import encode_groups
 from bootfit.inputs.relative import read_relative, split_shares
 from bootfit.inputs.rules import require_resolution
 from bootfit.inputs.shapes import batch_shape, flatten_points
 from bootfit.inputs.snapshot import snapshot
 from bootfit.inputs.units import error_in_unit
+from bootfit.inputs.variables import with_cells_used
 from bootfit.models.base import Model
 from bootfit.models.combinations import NO_UNCERTAINTY
 from bootfit.models.noise import Noise
@@ -49,7 +58,7 @@ class Options(TypedDict, total=False):
     counts: Any
     #: ``"auto"`` scales the errors by √(χ²/dof) if the data reject them; True always; False never.
     scale_errors: bool | str
-    #: A label for each point: one fit for each label.
+    #: A label for each point, or a list of columns of them: one fit for each label or tuple.
     by: Any
     #: Parameters that all the fits of a batch share, which makes it one joint fit.
     shared: Sequence[str] | str | None
@@ -98,6 +107,10 @@ class Reader:
         data = self._options.get("data")
         return None if value is None else read_column(argument, value, data, inner)
 
+    def variable(self, argument: str, value: Any) -> Any:
+        """An x or a y, which may be dates or hold errors and limits."""
+        return None if value is None else read_variable(argument, value, self._options.get("data"))
+
     def error(self, argument: str, value: Any, of: Column) -> Any:
         """An error, in the unit of the value that it belongs to."""
         if isinstance(value, Relative):
@@ -106,13 +119,14 @@ class Reader:
 
     def tree(self, argument: str, value: Any) -> Any:
         """A column or, from a table, a dict or a tuple of arrays, a dict or tuple of them."""
+        read = self.variable if argument.partition("[")[0] in ("x", "y") else self.__call__
         if not hasattr(value, "name") and (names := column_names(value)):
             return {str(name): self.tree(f"{argument}[{name!r}]", value[name]) for name in names}
-        if isinstance(value, list) and value and all(isinstance(entry, str) for entry in value):
-            return {name: self(f"{argument}[{name!r}]", name) for name in value}
+        if names_columns(value):
+            return {name: read(f"{argument}[{name!r}]", name) for name in value}
         if isinstance(value, tuple) and any(isinstance(v, str) or np.ndim(v) for v in value):
-            return tuple(self(f"{argument}[{k}]", entry) for k, entry in enumerate(value))
-        return self(argument, value)
+            return tuple(read(f"{argument}[{k}]", entry) for k, entry in enumerate(value))
+        return read(argument, value)
 
     def x_errors(self, xerr: Any, x: Any) -> Any:
         """Laid out like ``x``, a result of ``tree``."""
@@ -146,13 +160,14 @@ class Reader:
                 idle = column.shape in ((), columns.y.shape) and not column.values.any()
                 column = None if idle else column
             columns = replace(columns, **{role: column})
+        columns = replace(columns, ycov=self._options.get("ycov", columns.ycov))
+        columns = with_cells_used(columns, self._options.get("data"))
         for axis in "xy":
             errors, shares = split_shares(getattr(columns, f"{axis}err"))
             shares = shares if jax.tree.leaves(shares) else None
             columns = replace(columns, **{f"{axis}err": errors, f"{axis}share": shares})
-        ycov = self._options.get("ycov", columns.ycov)
         window = self._window(self._options.get("truncated", columns.truncated), columns.y)
-        return replace(columns, ycov=ycov, truncated=window)
+        return replace(columns, truncated=window)
 
     def _window(self, ends: Any, y: Column) -> Any:
         if ends is None:
@@ -162,10 +177,6 @@ class Reader:
         columns = (self(f"truncated[{k}]", end) for k, end in enumerate(ends))
         window = tuple(c and in_unit(c, y.unit, y.title) for c in columns)
         return window if any(window) else None
-
-
-def in_unit_of(column: Column, argument: str, value: Any) -> np.ndarray:
-    return in_unit(read_column(argument, value), column.unit, column.title).values
 
 
 def solve(
@@ -265,7 +276,7 @@ def _dataset(columns: Data, options: Options, points: tuple[int, ...] | None) ->
             raise InputError(
                 f"by= needs one value for each row, but the arrays have leading axes {axes}"
             )
-        groups, codes = encode_labels("by", by, table, prod(points))
+        groups, codes = encode_groups("by", by, table, prod(points))
     flatten = partial(map_in_order, partial(flatten_points, points=points))
     flat = Data(**{role: flatten(entry) for role, entry in vars(columns).items()})
     dataset = Dataset(

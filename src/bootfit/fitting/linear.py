@@ -9,8 +9,9 @@ import numpy as np
 from bootfit import models
 from bootfit.core.data import Data, Relative
 from bootfit.errors import InputError
-from bootfit.fitting.common import Reader, RegressionOptions, in_unit_of, solve
+from bootfit.fitting.common import Reader, RegressionOptions, solve
 from bootfit.inputs.columns import column_names
+from bootfit.inputs.variables import about
 from bootfit.models.base import Model
 from bootfit.results.linear import LinearFit
 
@@ -52,10 +53,8 @@ def fit_line(
         ``by`` and the rest of ``RegressionOptions``.
     """
     read = Reader(options)
-    x = read("x", x)
-    model = models.Line(
-        likelihood, in_unit_of(x, "pivot", pivot), fixed, scatter=scatter, **read.choices()
-    )
+    x, pivot = about(read.variable("x", x), "pivot", pivot)
+    model = models.Line(likelihood, pivot, fixed, scatter=scatter, **read.choices())
     columns = Data(x=x, xerr=read.error("xerr", xerr, x))
     return _fit(model, columns, options, y=y, yerr=yerr, rho=rho, cov=cov)
 
@@ -88,18 +87,19 @@ def fit_plane(
     The rest are as for ``fit_line``.
     """
     read = Reader(options)
-    predictors = {n: read(f"x[{n!r}]", value) for n, value in _name_predictors(x).items()}
+    predictors = {n: read.variable(f"x[{n!r}]", value) for n, value in _name_predictors(x).items()}
     predictors = {n: replace(column, name=column.name or n) for n, column in predictors.items()}
     names = tuple(predictors)
     if not names or {"intercept", "scatter"} & set(names):
         raise InputError("x needs at least one predictor, and none named intercept or scatter")
+    given, pivots = _by_predictor("pivot", pivot, names), {}
+    for name in names:
+        predictors[name], pivots[name] = about(predictors[name], "pivot", given.get(name, 0.0))
     errors = {
         name: read.error(f"xerr[{name!r}]", value, predictors[name])
         for name, value in _by_predictor("xerr", xerr, names).items()
         if value is not None
     }
-    pivots = _by_predictor("pivot", pivot, names)
-    pivots = {n: in_unit_of(predictors[n], "pivot", pivots.get(n, 0.0)) for n in names}
     model = models.Plane(
         likelihood, pivots, fixed, predictors=names, scatter=scatter, **read.choices()
     )
@@ -110,7 +110,7 @@ def fit_plane(
 def _fit(model: Model, columns: Data, options: RegressionOptions, **given: Any) -> LinearFit:
     read = Reader(options)
     y, rho, cov = (
-        read("y", given["y"]),
+        read.variable("y", given["y"]),
         read("rho", given["rho"]),
         read("cov", given["cov"], inner=2),
     )

@@ -8,7 +8,8 @@ import numpy as np
 from bootfit import models
 from bootfit.core.data import Data
 from bootfit.errors import InputError
-from bootfit.fitting.common import Reader, RegressionOptions, in_unit_of, solve
+from bootfit.fitting.common import Reader, RegressionOptions, solve
+from bootfit.inputs.variables import about
 from bootfit.results.polynomial import PolynomialFit
 
 
@@ -31,10 +32,8 @@ def fit_polynomial(
     The points are on the last axis, and ``options`` are those of every fit function.
     """
     read = Reader(options)
-    x, y = read("x", x), read("y", y)
-    model = models.Polynomial(
-        degree, in_unit_of(x, "origin", origin), scatter=scatter, fixed=fixed, **read.choices()
-    )
+    (x, origin), y = about(read.variable("x", x), "origin", origin), read.variable("y", y)
+    model = models.Polynomial(degree, origin, scatter=scatter, fixed=fixed, **read.choices())
     columns = Data(x, y, read.error("xerr", xerr, x), read.error("yerr", yerr, y))
     return solve(model, read.completed(columns), options)
 
@@ -68,7 +67,7 @@ def fit_surface(
         The largest i + j, or a pair: the largest i and the largest j.
     """
     read = Reader(options)
-    x, y, z = read("x", x), read("y", y), read("z", z)
+    x, y, z = read.variable("x", x), read.variable("y", y), read.variable("z", z)
     try:
         points = np.broadcast_shapes(x.shape, y.shape)
     except ValueError:
@@ -80,9 +79,10 @@ def fit_surface(
         raise InputError(f"z has shape {z.shape}, but x and y give points of shape {points}")
     if len(origin) != 2:
         raise InputError(f"origin must be a pair (x, y); got {origin!r}")
+    (x, x_origin), (y, y_origin) = about(x, "origin", origin[0]), about(y, "origin", origin[1])
     model = models.Surface(
         tuple(degree) if isinstance(degree, list) else degree,
-        (in_unit_of(x, "origin", origin[0]), in_unit_of(y, "origin", origin[1])),
+        (x_origin, y_origin),
         scatter=scatter,
         fixed=fixed,
         **read.choices(),

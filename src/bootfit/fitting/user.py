@@ -17,8 +17,9 @@ from bootfit.core.parameters import Parameters
 from bootfit.errors import InputError
 from bootfit.fitting.common import Options, Reader, RegressionOptions, make_job, run_job
 from bootfit.fitting.settings import pairs
-from bootfit.inputs.columns import Column, column_names, map_in_order
+from bootfit.inputs.columns import Column, column_names, map_in_order, names_columns
 from bootfit.inputs.dataset import row_type
+from bootfit.inputs.variables import from_one_date
 from bootfit.models.formula import Formula
 from bootfit.models.tracing import WRONG_SHAPE
 from bootfit.results.fit import Fit
@@ -39,6 +40,7 @@ def fit_curve(
     bounds: Mapping[str, tuple[Any, Any]] | None = None,
     fixed: Mapping[str, Any] | None = None,
     likelihood: str | None = None,
+    origin: Any = None,
     search: str = "auto",
     **options: Unpack[RegressionOptions],
 ) -> Fit:
@@ -69,7 +71,7 @@ def fit_curve(
         another fits. ``"local"`` never does, and ``"global"`` always.
     """
     read = Reader(options)
-    y = read("y", y)
+    y = read.variable("y", y)
     f = _function(f, x)
     start, unknown = _completed(_named_start(f, start, fixed), bounds)
     if scatter and "scatter" in start:
@@ -78,7 +80,7 @@ def fit_curve(
     model = models.Curve(f, start, _bounds(start, bounds), fixed, bool(scatter), **choices)
 
     def job_for(x: Any, xerr: Any) -> Job:
-        variables = read.tree("x", x)
+        variables = from_one_date(read.tree("x", x), origin)
         columns = Data(variables, y, read.x_errors(xerr, variables), read.error("yerr", yerr, y))
         return make_job(model, read.completed(columns), options)
 
@@ -194,8 +196,7 @@ def _bounds(start: Mapping[str, Any], bounds: Any) -> dict[str, tuple[Any, Any]]
 
 def _function(f: Any, x: Any) -> Callable[..., Any]:
     if isinstance(f, str):
-        listed = isinstance(x, list) and all(isinstance(name, str) for name in x)
-        if names := x if listed else [] if hasattr(x, "name") else column_names(x):
+        if names := x if names_columns(x) else [] if hasattr(x, "name") else column_names(x):
             return Formula(f, tuple(map(str, names)))
         if isinstance(x, tuple) and any(isinstance(v, str) or np.ndim(v) for v in x):
             return Formula(f, tuple(f"x{k + 1}" for k in range(len(x))))

@@ -8,6 +8,7 @@ import numpy as np
 from bootfit.batch import statistics
 from bootfit.core.status import Flag, Status
 from bootfit.inference.solved import Solved
+from bootfit.inputs.dates import epoch_of
 from bootfit.inputs.sentinels import find_sentinel
 from bootfit.models.rows import by_axis
 
@@ -15,7 +16,7 @@ LEAST_CORRELATION, FEWEST_TO_CORRELATE = 0.15, 15
 
 
 def notes_on(solved: Solved) -> list[str]:
-    dataset, total, notes = solved.job.dataset, len(solved.ok), []
+    dataset, total, notes = solved.job.dataset, len(solved.ok), list(_dates(solved))
     codes, counts = np.unique(solved.fits["status"][~solved.ok], return_counts=True)
     for code, count in zip(codes.tolist(), counts, strict=True):
         notes.append(f"{count:,} of {total:,} fits failed: {Status(code).message}.")
@@ -40,6 +41,13 @@ def notes_on(solved: Solved) -> list[str]:
         reasons = (f"{count:,} {reason}" for reason, count in dataset.census.left_out.items())
         notes.append(f"Points left out: {', '.join(reasons)}.")
     return [*notes, *_moved_errors(solved), *_correlation(solved), *_sentinels(solved)]
+
+
+def _dates(solved: Solved) -> Iterator[str]:
+    columns = solved.job.dataset.columns
+    for column in jax.tree.leaves((columns.x, columns.y)):
+        if epoch_of(column.unit):
+            yield f"{column.title} is in {column.unit}."
 
 
 def _moved_errors(solved: Solved) -> Iterator[str]:

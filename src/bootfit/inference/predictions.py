@@ -13,7 +13,7 @@ from bootfit.batch.devices import to_host
 from bootfit.batch.job import pad_lanes, select
 from bootfit.errors import InputError
 from bootfit.inference.solved import Solved
-from bootfit.inputs.columns import Column, column_names, in_unit, read_column
+from bootfit.inputs.columns import Column, MeasuredColumn, column_names, in_unit, read_variable
 from bootfit.inputs.shapes import padded_size
 
 
@@ -55,9 +55,7 @@ def read_points(solved: Solved, given: tuple[Any, ...]) -> list[np.ndarray]:
             if keys and set(keys) <= set(available)
             else [c.name or c.argument for c in columns]
         )
-        read = [
-            read_column(c.argument, name, given[0]) for c, name in zip(columns, names, strict=True)
-        ]
+        read = [_read(c.argument, name, given[0]) for c, name in zip(columns, names, strict=True)]
     else:
         if len(given) == 1 and len(columns) > 1:
             records = solved.job.model.kind == "plane" and not isinstance(given[0], tuple)
@@ -66,7 +64,7 @@ def read_points(solved: Solved, given: tuple[Any, ...]) -> list[np.ndarray]:
             given = tuple(variables(solved, dict(zip(layout, given, strict=True))))
         if len(given) != len(columns):
             raise InputError(f"the model has {len(columns)} variables, but {len(given)} were given")
-        read = [read_column(c.argument, value) for c, value in zip(columns, given, strict=True)]
+        read = [_read(c.argument, value) for c, value in zip(columns, given, strict=True)]
     converted = [in_unit(new, old.unit, "the data") for new, old in zip(read, columns, strict=True)]
     try:
         return list(
@@ -79,6 +77,13 @@ def read_points(solved: Solved, given: tuple[Any, ...]) -> list[np.ndarray]:
         )
     except ValueError:
         raise InputError(f"the variables' shapes differ: {[c.shape for c in converted]}") from None
+
+
+def _read(argument: str, value: Any, table: Any = None) -> Column:
+    column = read_variable(argument, value, table)
+    if isinstance(column, MeasuredColumn) and (column.upper | column.lower).any():
+        raise InputError(f"{column.title} holds a limit; a prediction needs a value")
+    return column
 
 
 def predict(solved: Solved, x: list[np.ndarray]) -> np.ndarray:

@@ -37,7 +37,7 @@ def content_of(solved: Solved, for_file: bool = True) -> dict[str, Any]:
         columns.append(column)
         return len(columns) - 1
 
-    layout = ("axes", "points", "omit_nan", "groups", "group_codes", "ycov")
+    layout = ("axes", "points", "omit_nan", "group_codes", "ycov")
     return {
         "model": job.model.kind.capitalize(),
         "options": job.model.options(),
@@ -45,7 +45,8 @@ def content_of(solved: Solved, for_file: bool = True) -> dict[str, Any]:
             role: map_in_order(refer, entry) for role, entry in vars(dataset.columns).items()
         },
         "columns": [vars(column) for column in columns],
-        "dataset": {name: getattr(dataset, name) for name in layout},
+        "dataset": {name: getattr(dataset, name) for name in layout}
+        | {"groups": dataset.group_labels},
         "scale_errors": job.scale_errors,
         "shared": job.shared,
         "given_start": job.given_start,
@@ -66,9 +67,9 @@ def job_of(
     if "noise" in options and options["noise"].lower() not in BUILT_IN:
         options["noise"] = noise or Unavailable(options["noise"])
     columns = [Column(**column) for column in content["columns"]]
-    dataset = Dataset(
-        Data(**map_in_order(columns.__getitem__, content["layout"])), **content["dataset"]
-    )
+    fields = dict(content["dataset"])
+    fields["group_labels"] = fields.pop("groups")
+    dataset = Dataset(Data(**map_in_order(columns.__getitem__, content["layout"])), **fields)
     model = make(None, **options) if "start" in options else make(**options)
     return Job(
         model.settle(dataset.layout, (len(dataset),)),

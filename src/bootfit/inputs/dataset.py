@@ -15,7 +15,7 @@ from bootfit.core.data import Data, Grid
 from bootfit.errors import InputError
 from bootfit.inputs import rules
 from bootfit.inputs.columns import Column
-from bootfit.inputs.labels import encode_labels
+from bootfit.inputs.labels import as_tuples, encode_groups, lists_names
 from bootfit.inputs.shapes import padded_size, select_members
 
 #: Values scanned at a time, so that a mapped file is never read into memory whole.
@@ -39,7 +39,8 @@ class Dataset:
     #: The shape of the points as the user gave them.
     points: tuple[int, ...]
     omit_nan: bool = False
-    groups: np.ndarray | None = None
+    #: The groups' labels or, if several columns made them, an array for each column by name.
+    group_labels: np.ndarray | dict[str, np.ndarray] | None = None
     #: Each point's place in ``groups``, or −1.
     group_codes: np.ndarray | None = None
     #: Whether whole-number counts are handed out as repeated rows.
@@ -54,6 +55,26 @@ class Dataset:
     table: Any = field(default=None, repr=False)
     #: Which of the table's rows these points are; None for all.
     table_rows: np.ndarray | None = field(default=None, repr=False)
+
+    @cached_property
+    def groups(self) -> np.ndarray | None:
+        """Each group's label, which is a tuple if several columns made it."""
+        labels = self.group_labels
+        return as_tuples(labels) if isinstance(labels, dict) else labels
+
+    @property
+    def group_columns(self) -> dict[str, np.ndarray]:
+        """The labels as columns of a table."""
+        labels = self.group_labels
+        return labels if isinstance(labels, dict) else {} if labels is None else {"group": labels}
+
+    def find_group(self, label: Any) -> np.ndarray:
+        """True for the group with this label, if there is one."""
+        columns = self.group_columns.values()
+        parts = label if isinstance(label, tuple) else (label,)
+        if len(parts) != len(columns):
+            return np.zeros(len(self), bool)
+        return np.all([c == part for c, part in zip(columns, parts, strict=True)], 0)
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -145,17 +166,15 @@ class Dataset:
         return self.ycov[np.unravel_index(member, self.axes)] if self.ycov.ndim > 2 else self.ycov
 
     def labels(self, argument: str, value: Any) -> np.ndarray:
-        """An integer code for each point, or −1, from labels or a column's name."""
-        if not isinstance(value, str):
-            return encode_labels(argument, value, None, self.n_points)[1]
-        if self.table is None:
+        """An integer code for each point, or −1, from labels or the names of columns."""
+        if self.table is None and isinstance(value, str):
             raise InputError(
                 f"{argument}={value!r} is a column name, but this fit holds no table (a saved fit "
                 "keeps only the columns that it used); pass the labels themselves"
             )
-        if self.table_rows is None:
-            return encode_labels(argument, value, self.table, self.n_points)[1]
-        return encode_labels(argument, value, self.table, len(self.table_rows))[1][self.table_rows]
+        if self.table_rows is None or not lists_names(value, self.n_points):
+            return encode_groups(argument, value, self.table, self.n_points)[1]
+        return encode_groups(argument, value, self.table, len(self.table_rows))[1][self.table_rows]
 
     def positions(self, members: np.ndarray) -> np.ndarray:
         """Which point stands in each padded row of these members, which share a size; −1 pads."""

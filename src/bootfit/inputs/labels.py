@@ -1,5 +1,6 @@
 """Labels of groups, strata and clusters, as integer codes."""
 
+from collections.abc import Mapping
 from contextlib import suppress
 from numbers import Integral
 from typing import Any
@@ -7,7 +8,52 @@ from typing import Any
 import numpy as np
 
 from bootfit.errors import InputError
-from bootfit.inputs.columns import look_up, mask_of
+from bootfit.inputs.columns import column_names, is_null, look_up, mask_of
+
+
+def encode_groups(
+    argument: str, value: Any, data: Any, n: int
+) -> tuple[np.ndarray | dict[str, np.ndarray], np.ndarray]:
+    """Like ``encode_labels``. From several columns, the labels are an array for each, by name."""
+    columns = _label_columns(value, data, n)
+    parts = [encode_labels(argument, column, data, n) for column in columns]
+    if len(parts) == 1:
+        return parts[0]
+    names = [look_up(argument, column, data)[1] for column in columns]
+    if not all(names) or len(set(names)) < len(names):
+        names = [f"group_{k + 1}" for k in range(len(parts))]
+    each = np.stack([codes for _, codes in parts], 1)
+    labelled, codes = np.all(each >= 0, 1), np.full(n, -1)
+    distinct, codes[labelled] = np.unique(each[labelled], axis=0, return_inverse=True)
+    return {name: parts[k][0][distinct[:, k]] for k, name in enumerate(names)}, codes
+
+
+def as_tuples(columns: Mapping[str, np.ndarray]) -> np.ndarray:
+    """An array with a tuple for each row of the columns."""
+    # tolist would turn a date in nanoseconds into an integer.
+    entries = [list(c) if c.dtype.kind in "Mm" else c.tolist() for c in columns.values()]
+    return np.fromiter(zip(*entries, strict=True), object)
+
+
+def lists_names(value: Any, n: int) -> bool:
+    """Whether ``value`` names columns, and is not a label for each of ``n`` points."""
+    if isinstance(value, list | tuple):
+        return 0 < len(value) != n and all(isinstance(entry, str) for entry in value)
+    return isinstance(value, str)
+
+
+def _label_columns(value: Any, data: Any, n: int) -> list[Any]:
+    if not hasattr(value, "dtype") and (names := column_names(value)):
+        return [value[name] for name in names]
+    if not isinstance(value, list | tuple) or not value:
+        return [value]
+    if all(isinstance(entry, str) for entry in value):
+        return list(value) if data is not None and lists_names(value, n) else [value]
+    if len(value) == n and all(isinstance(entry, tuple) for entry in value):
+        return list(zip(*value, strict=True))
+    # Nested lists may also be one column, in the shape of an image.
+    several = len(value) != n and any(np.size(entry) == n for entry in value)
+    return list(value) if several else [value]
 
 
 def encode_labels(argument: str, value: Any, data: Any, n: int) -> tuple[np.ndarray, np.ndarray]:
@@ -21,7 +67,7 @@ def encode_labels(argument: str, value: Any, data: Any, n: int) -> tuple[np.ndar
     if labels.dtype.kind == "S":
         labels = np.char.decode(labels)
     if labels.dtype.kind in "OT":
-        blank |= np.array([_is_blank(label) for label in labels], bool)
+        blank |= np.array([is_null(label) or label == "" for label in labels], bool)
         present = _in_one_type(labels[~blank].tolist())
     else:
         blank |= labels == "" if labels.dtype.kind == "U" else labels != labels
@@ -76,10 +122,3 @@ def _in_one_type(labels: list[Any]) -> np.ndarray:
             with suppress(OverflowError):
                 return np.array(labels, kind)
     return np.array([str(label) for label in labels])
-
-
-def _is_blank(label: Any) -> bool:
-    try:
-        return bool(label is None or label is np.ma.masked or label != label or label == "")
-    except TypeError:  # pandas' NA refuses to be true or false
-        return True

@@ -7,7 +7,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from bootfit.errors import InputError
-from bootfit.inputs.columns import Column, read_column
+from bootfit.inputs.columns import Column, MeasuredColumn, read_variable
+from bootfit.inputs.dates import epoch_of
 from bootfit.inputs.units import error_in_unit, in_unit, is_logarithmic
 
 
@@ -41,10 +42,14 @@ def log10(
     A symmetric ``error`` is propagated to first order: error / (value ln 10). A range, given
     as for ``symmetric_error``, becomes half its width in the log. NaN and masks carry over.
     """
+    value = column = _column("value", value)  # type: ignore[assignment]
+    if epoch_of(column.unit):
+        raise InputError("value holds dates, which have no logarithm; give the time since an event")
     numbers = _read("value", value, value)
     _refuse(numbers <= 0, numbers, "value", "a logarithm needs a positive number")
     logs = _log(numbers)
     if all(side is None for side in (minus, plus, low, high)):
+        error = getattr(column, "errors", None) if error is None else error
         if error is None:
             return _plain(logs), None
         spread = _read("error", error, value)
@@ -94,9 +99,15 @@ def _read(argument: str, entry: Any, value: Any) -> np.ma.MaskedArray:
 
 def _column(argument: str, entry: Any) -> Column:
     """The command hands over columns that it has read, with the units that its file gave."""
-    if isinstance(entry, Column):
-        return replace(entry, argument=argument)
-    return read_column(argument, entry)
+    column = entry if isinstance(entry, Column) else read_variable(argument, entry)
+    if isinstance(column, MeasuredColumn) and (
+        argument != "value" or (column.upper | column.lower).any()
+    ):
+        raise InputError(
+            f"{argument} holds limits or errors that would be lost; give plain numbers, as from "
+            "Table.measurements, and mark limits with upper= and lower="
+        )
+    return replace(column, argument=argument)
 
 
 def _is_a_factor(distance: Any, value: Any) -> bool:

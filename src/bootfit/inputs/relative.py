@@ -8,6 +8,7 @@ import numpy as np
 from bootfit.core.data import Relative
 from bootfit.errors import InputError
 from bootfit.inputs.columns import Column, read_column
+from bootfit.inputs.dates import epoch_of
 from bootfit.inputs.units import error_in_unit
 
 
@@ -38,6 +39,8 @@ class RelativeColumn(Column):
 
 
 def read_relative(argument: str, error: Relative, of: Column, table: Any) -> RelativeColumn:
+    if epoch_of(of.unit):
+        raise InputError(f"{argument} is a share, but {of.title} holds dates; give a duration")
     share = read_column(f"the share in {argument}", error.share, table)
     floor = error_in_unit(read_column(f"the floor in {argument}", error.floor, table), of)
     if share.unit not in ("", "%", "percent"):

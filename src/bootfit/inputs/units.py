@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from bootfit.errors import InputError
+from bootfit.inputs.dates import DAYS, days_between, epoch_of
 
 if TYPE_CHECKING:
     from bootfit.inputs.columns import Column
@@ -16,6 +17,7 @@ SPELLINGS = {
     r"(delta_)?degree_Celsius|\bdegC\b": "deg_C",
     r"(delta_)?degree_Fahrenheit|\bdegF\b|°F": "deg_F",
     r"kelvin\b": "Kelvin",
+    r"\bdays\b": "d",
     r"\bdecade\b": "dex",
     r"\bdBm\b|\bdecibelmilliwatt\b": "dB(mW)",
     r"\bABmag\b": "mag(AB)",
@@ -31,6 +33,8 @@ def in_unit(column: "Column", unit: str, of: str) -> "Column":
     """
     if column.unit in ("", unit):
         return column
+    if epoch_of(column.unit) or epoch_of(unit):
+        return _on_calendar(column, unit, of)
     try:
         values = _parse(column.unit).to(_parse(unit), np.asarray(column.values, float))
     except (ValueError, TypeError):
@@ -46,6 +50,8 @@ def error_in_unit(error: "Column", value: "Column") -> "Column":
     """
     if error.unit in ("", value.unit):
         return error
+    if epoch_of(value.unit):
+        return _on_calendar(error, value.unit, value.title)
     try:
         with np.errstate(all="ignore"):  # a value that is not finite is reported by the fit
             factor = _factor(error, value)
@@ -69,6 +75,23 @@ def is_logarithmic(unit: str) -> bool:
         return bool(unit) and _step_in_dex(_parse(unit)) is not None
     except ValueError:
         return False
+
+
+def _on_calendar(column: "Column", unit: str, of: str) -> "Column":
+    """Dates as days since another date. A duration is taken to be from that date."""
+    old, new = epoch_of(column.unit), epoch_of(unit)
+    if new is None:
+        raise InputError(f"{column.title} holds dates, but {of} does not; give numbers")
+    if old is None:
+        return replace(in_unit(column, DAYS, of), unit=unit)
+    if old.clock != new.clock:
+        own, wanted = (f"in {e.clock}" if e.clock else "in no time zone" for e in (old, new))
+        raise InputError(
+            f"{column.title} is {own}, but {of} is {wanted}; give both a zone, as in "
+            "2021-03-25T12:00+01:00 or 2021-03-25 UTC, or neither (for astropy, one scale)"
+        )
+    values = np.asarray(column.values + days_between(new.instant, old.instant))
+    return replace(column, values=values, unit=unit)
 
 
 def _factor(error: "Column", value: "Column") -> Any:
