@@ -15,6 +15,8 @@ if TYPE_CHECKING:
     from bootfit.inputs.logs import log10, symmetric_error
     from bootfit.inputs.relative import relative
     from bootfit.results.bootstrap import Bootstrap
+    from bootfit.results.comparison import Comparison, compare
+    from bootfit.results.derived import Derived
     from bootfit.results.fit import Fit
     from bootfit.results.loading import load
 
@@ -22,10 +24,13 @@ __version__ = "0.1.0"
 
 __all__ = [
     "Bootstrap",
+    "Comparison",
+    "Derived",
     "Fit",
     "FitError",
     "FitWarning",
     "InputError",
+    "compare",
     "core",
     "files",
     "fit",
@@ -57,6 +62,8 @@ _HOMES = {
     "inputs.logs": ("log10", "symmetric_error"),
     "inputs.relative": ("relative",),
     "results.bootstrap": ("Bootstrap",),
+    "results.comparison": ("Comparison", "compare"),
+    "results.derived": ("Derived",),
     "results.fit": ("Fit",),
     "results.loading": ("load",),
 }

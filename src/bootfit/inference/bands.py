@@ -36,17 +36,14 @@ MOST_REPLICATES = 50_000
 POINTS_AT_ONCE = 2**15
 
 
-def from_fit(
+def of_mean(
     solved: Solved,
     x: list[np.ndarray],
     level: float,
-    kind: str,
-    yerr: Any,
-    method: str | None,
-    clusters: Any,
-) -> Interval:
-    if kind not in ("confidence", "prediction"):
-        raise InputError(f'kind must be "confidence" or "prediction"; got {kind!r}')
+    method: str | None = None,
+    clusters: Any = None,
+) -> np.ndarray:
+    """The mean and the half-width of its confidence band, of shape (2, members, *points)."""
     scheme, fits = fit_intervals.sandwich_scheme(solved, method, clusters), solved.fits
     by_sandwich = fits["by_sandwich"] | (method == "sandwich")
     cov = fit_intervals.sandwich(solved, scheme) if method == "sandwich" else fits["theta_cov"]
@@ -64,7 +61,21 @@ def from_fit(
 
         return summarise
 
-    mean, reach = over_points(solved, x, summariser, 2)
+    return over_points(solved, x, summariser, 2)
+
+
+def from_fit(
+    solved: Solved,
+    x: list[np.ndarray],
+    level: float,
+    kind: str,
+    yerr: Any,
+    method: str | None,
+    clusters: Any,
+) -> Interval:
+    if kind not in ("confidence", "prediction"):
+        raise InputError(f'kind must be "confidence" or "prediction"; got {kind!r}')
+    mean, reach = of_mean(solved, x, level, method, clusters)
     noise = solved.job.model.noise
     if kind == "prediction" and noise is not None and not noise.additive:
         return _for_new_counts(solved, level, mean, reach, yerr)
@@ -78,7 +89,7 @@ def from_fit(
         except ValueError:
             raise InputError(f"yerr has shape {new.shape}, but x has {x[0].shape}") from None
         flat = (np.reshape(a, (len(mean), -1)) for a in (reach, error))
-        reach = _with_new_point(solved, level, *flat).reshape(mean.shape)
+        reach = with_new_point(solved, level, *flat).reshape(mean.shape)
     source = "sandwich " * (method == "sandwich")
     return Interval(
         solved.shaped(mean - reach), solved.shaped(mean + reach), f"{source}{kind} band"
@@ -113,6 +124,20 @@ def from_replicates(
     )
 
 
+def spread_of_replicates(solved: Solved, thetas: np.ndarray, x: list[np.ndarray]) -> np.ndarray:
+    """The standard deviation of the replicates' means, of shape (members, *points)."""
+    thetas = np.moveaxis(thetas[:MOST_REPLICATES], 0, 1)
+
+    def summariser(members: np.ndarray, width: int) -> Callable[[Piece], Any]:
+        def summarise(piece: Piece) -> Any:
+            samples = piece.launch(programs.predict_each, thetas[pad_lanes(members, width)])
+            return [np.ma.masked_invalid(samples).std(2, ddof=1).filled(np.nan)]
+
+        return summarise
+
+    return over_points(solved, x, summariser, 1, thetas.shape[1])[0]
+
+
 def _for_new_counts(
     solved: Solved, level: float, mean: np.ndarray, reach: np.ndarray, yerr: Any
 ) -> Interval:
@@ -128,9 +153,7 @@ def _for_new_counts(
     return Interval(solved.shaped(ends[0]), solved.shaped(ends[1]), "prediction band")
 
 
-def _with_new_point(
-    solved: Solved, level: float, reach: np.ndarray, yerr: np.ndarray
-) -> np.ndarray:
+def with_new_point(solved: Solved, level: float, reach: np.ndarray, yerr: np.ndarray) -> np.ndarray:
     """The half-width of a prediction band, from that of the confidence band."""
     fits, usual = solved.fits, solved.standard_errors_at(level)
     scatter = fits["params"][:, -1:] if solved.form.has_scatter else 0.0
@@ -155,14 +178,16 @@ def _with_new_point(
         (errors > 1e-6 * scatter**2) & (reach.max(1, keepdims=True, initial=0) > 0)
     )
     if len(doubtful):
-        variances, shares = _scatter_distribution(solved, errors)
+        if "scatter distribution" not in solved.remembered:
+            solved.remembered["scatter distribution"] = _scatter_distribution(solved, errors)
+        variances, shares = solved.remembered["scatter distribution"]
         # The mean's variance grows with the rows' total variance.
         growth = (variances + errors) / (scatter**2 + errors)
         for first in range(0, len(doubtful) * half.shape[1], POINTS_AT_ONCE):
             places = np.arange(first, min(first + POINTS_AT_ONCE, len(doubtful) * half.shape[1]))
             member, point = doubtful[places // half.shape[1]], places % half.shape[1]
-            of_mean = (reach[member, point, None] / (usual[member] * tails)) ** 2 * growth[member]
-            sd = np.sqrt(of_mean + variances[member] + yerr[member, point, None] ** 2)
+            of_fit = (reach[member, point, None] / (usual[member] * tails)) ** 2 * growth[member]
+            sd = np.sqrt(of_fit + variances[member] + yerr[member, point, None] ** 2)
             half[member, point] = _mixture_reach(sd, shares[member], level, noise)
     return half
 

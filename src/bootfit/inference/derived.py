@@ -10,6 +10,7 @@ from bootfit.batch.devices import double_precision
 from bootfit.errors import InputError
 from bootfit.inference.intervals import Interval
 from bootfit.inference.solved import Solved
+from bootfit.models.formula import Expression
 from bootfit.models.tracing import Traced, trace
 
 OfParams = Callable[[dict[str, Any]], Any]
@@ -28,6 +29,18 @@ class Derived(NamedTuple):
     def n_failed(self) -> Any:
         """How many replicates have no value: their fit failed, or the function is NaN there."""
         return 0 if self.samples is None else np.isnan(self.samples).sum(-1)
+
+
+def named(solved: Solved, function: OfParams | str) -> tuple[OfParams, str]:
+    """The function that a formula stands for, and what to call its value."""
+    if isinstance(function, str):
+        expression = Expression(function, solved.job.model.parameters)
+        return expression, expression.name
+    if not callable(function):
+        raise InputError(
+            f'derive takes a formula such as "1/slope", or a function; got {function!r}'
+        )
+    return function, ""
 
 
 def first_order(solved: Solved, function: OfParams, level: float) -> Derived:

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from jax.scipy import special
 
 from bootfit import functions
+from bootfit.core.parameters import Parameters
 from bootfit.errors import InputError
 
 MOST_CHARACTERS, MOST_NESTED, MOST_PARAMETERS = 2000, 40, 100
@@ -47,9 +48,12 @@ _LEVELS: tuple[Mapping[str, Callable[..., Any]], ...] = (
 _SPELLINGS = str.maketrans(
     {"−": "-", "–": "-", "×": "*", "·": "*", "²": "^2", "³": "^3", "≤": "<=", "≥": ">="}
 )
+#: Such as "y =", which only names the result.
+_LEFT_SIDE = re.compile(r"^\s*\w+(\(\s*\w+\s*\))?\s*=(?!=)")
 _TOKEN = re.compile(
     r"(?P<number>([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?)"
-    r"|(?:(?:np|jnp|numpy|math)\.)?(?P<name>[^\W\d]\w*)|(?P<sign>\*\*|[<>]=|\S)"
+    r"|(?:(?:np|jnp|numpy|math)\.)?(?P<name>[^\W\d]\w*(\[[0-9, ]+\])?)"
+    r"|\{(?P<quoted>[^{}]+)\}|(?P<sign>\*\*|[<>]=|\S)"
 )
 
 
@@ -68,14 +72,13 @@ class Formula:
     """
 
     def __init__(self, text: str, variables: tuple[str, ...] = ("x",)) -> None:
-        if len(text) > MOST_CHARACTERS:
-            raise InputError(
-                f"the formula has {len(text):,} characters; the limit is {MOST_CHARACTERS:,}"
-            )
         self.text, self.variables = text, tuple(variables)
         self._steps = _Parser(text).steps
         names = dict.fromkeys(step for step in self._steps if isinstance(step, str))
         self.parameters = tuple(name for name in names if name not in self.variables)
+        for name in names:
+            if not name.isidentifier():
+                raise InputError(f"the formula has {name!r}, where it needs a plain name")
         if len(self.parameters) == len(names):
             raise InputError(f"the formula does not use {' or '.join(variables)}")
         if not 0 < len(self.parameters) <= MOST_PARAMETERS:
@@ -98,13 +101,51 @@ class Formula:
             name: x[name] if isinstance(x, Mapping) else x if "x" in self.variables else x[k]
             for k, name in enumerate(self.variables)
         }
-        values: list[Any] = []
-        for step in self._steps:
-            if isinstance(step, _Step):
-                values[-step.takes :] = [step.function(*values[-step.takes :])]
-            else:
-                values.append(known[step] if isinstance(step, str) else step)
-        return values[0]
+        return _evaluate(self._steps, known)
+
+
+class Expression:
+    """A formula in a fit's parameters, such as ``age = log(1 + slope)/1.42e-11``.
+
+    An entry of an array is written ``c[2]``, and any other name in braces, as in ``{x^2}``.
+    """
+
+    def __init__(self, text: str, parameters: Parameters) -> None:
+        left = _LEFT_SIDE.match(text)
+        self.name = (left[0].removesuffix("=") if left else text).strip()
+        self._parameters, self._steps = parameters, _Parser(text).steps
+        for name in self._steps:
+            if isinstance(name, str) and name not in (*parameters.names, *parameters.labels):
+                listed = (n if re.fullmatch(r"\D\w*", n) else f"{{{n}}}" for n in parameters.names)
+                raise InputError(
+                    f"the formula names {name!r}, which is not a parameter; the parameters are "
+                    f"{', '.join(listed)}"
+                )
+        # A polynomial's term x^2 would otherwise be read as the square of its term x.
+        bare = re.sub(r"\{.*?\}|\s", "", text.translate(_SPELLINGS)).replace("**", "^")
+        for name in parameters.names:
+            if re.search(r"\W", name) and re.search(rf"(?<!\w){re.escape(name)}(?!\w)", bare):
+                raise InputError(
+                    f"{name} in the formula is ambiguous; write {{{name}}} for the parameter of "
+                    "that name, or put each of its parts in braces"
+                )
+
+    def __call__(self, params: Mapping[str, Any]) -> Any:
+        known = dict(params)
+        for name, value in params.items():
+            if self._parameters.shape_of(name):
+                known |= zip(self._parameters.labels_of([name]), value.ravel(), strict=True)
+        return _evaluate(self._steps, known)
+
+
+def _evaluate(steps: list[float | str | _Step], known: Mapping[str, Any]) -> Any:
+    values: list[Any] = []
+    for step in steps:
+        if isinstance(step, _Step):
+            values[-step.takes :] = [step.function(*values[-step.takes :])]
+        else:
+            values.append(known[step] if isinstance(step, str) else step)
+    return values[0]
 
 
 def _power(base: Any, exponent: Any) -> Any:
@@ -121,8 +162,11 @@ class _Parser:
     """By recursive descent, to numbers, names and steps in the order of their evaluation."""
 
     def __init__(self, text: str) -> None:
-        # A left-hand side such as "y =" says nothing.
-        self._text = re.sub(r"^\s*\w+(\(\s*\w+\s*\))?\s*=(?!=)", "", text).translate(_SPELLINGS)
+        if len(text) > MOST_CHARACTERS:
+            raise InputError(
+                f"the formula has {len(text):,} characters; the limit is {MOST_CHARACTERS:,}"
+            )
+        self._text = _LEFT_SIDE.sub("", text).translate(_SPELLINGS)
         self._tokens, self._place, self._depth = list(_TOKEN.finditer(self._text)), 0, 0
         self.steps: list[float | str | _Step] = []
         self._expression(0)
@@ -166,10 +210,13 @@ class _Parser:
         self._place += 1
         if token["number"]:
             self.steps.append(float(token["number"]))
+        elif token["quoted"]:
+            self.steps.append(token["quoted"])
         elif self._take("("):
             self._call(token["name"])
         else:
-            self.steps.append(CONSTANTS.get(token["name"], token["name"]))
+            name = re.sub(r", *", ", ", token["name"])
+            self.steps.append(CONSTANTS.get(name, name))
 
     def _call(self, name: str) -> None:
         if name not in FUNCTIONS:

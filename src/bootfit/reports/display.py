@@ -1,5 +1,6 @@
 """The short table that a terminal or a notebook shows."""
 
+from collections.abc import Sequence
 from html import escape
 from itertools import islice
 from textwrap import fill
@@ -29,13 +30,16 @@ def text(
     *,
     full: bool = False,
     peak: Peak | None = None,
+    derived: Sequence[Any] = (),
 ) -> str:
     """A table rounded to the errors.
 
     A batch shows its first few fits with standard errors or, with ``full``, every fit with its
-    intervals. ``peak`` adds the result of ``fit.peak()``.
+    intervals. ``peak`` adds the result of ``fit.peak()``, and ``derived`` those of ``derive`` with
+    a formula, or of ``invert``.
     """
-    above, rows, below = _sheet(result, level, method, full, peak)
+    shown = None if result.shape and not full else level
+    above, rows, below = _sheet(Summary(result, shown, method, peak, derived), full)
     rows = [[printable(cell) for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     rows.insert(1, ["-" * width for width in widths])
@@ -43,7 +47,7 @@ def text(
         "  ".join([name.ljust(widths[0]), *map(str.rjust, cells, widths[1:])]).rstrip()
         for name, *cells in rows
     ]
-    return "\n".join([*map(_wrapped, above), "", *lines, "", *map(_wrapped, below)])
+    return "\n".join([*map(wrapped, above), "", *lines, "", *map(wrapped, below)])
 
 
 def html(result: Any, level: float = 0.95, method: str | None = None) -> str:
@@ -55,7 +59,8 @@ def html(result: Any, level: float = 0.95, method: str | None = None) -> str:
     def row(tag: str, cells: list[str]) -> str:
         return f"<tr>{''.join(element(tag, cell) for cell in cells)}</tr>"
 
-    (title, *above), (header, *rows), below = _sheet(result, level, method, False, None)
+    summary = Summary(result, None if result.shape else level, method)
+    (title, *above), (header, *rows), below = _sheet(summary, False)
     return "\n".join(
         [
             # These classes keep MathJax away from a name that holds dollar signs.
@@ -71,23 +76,22 @@ def html(result: Any, level: float = 0.95, method: str | None = None) -> str:
     )
 
 
-def _wrapped(line: str) -> str:
+def wrapped(line: str) -> str:
     whole = {"break_long_words": False, "break_on_hyphens": False}
     return fill(printable(line), WIDTH, subsequent_indent="    ", **whole)  # type: ignore[arg-type]
 
 
-def _sheet(result: Any, level: float, method: str | None, full: bool, peak: Peak | None) -> Sheet:
-    summary = Summary(result, None if result.shape and not full else level, method, peak)
+def _sheet(summary: Summary, full: bool) -> Sheet:
     below = [f"Standard errors: from {summary.error_source}."]
     if summary.intervals:
         below.append(f"{summary.percent} intervals: {summary.interval_methods}.")
-    if result.shape:
+    if summary.fit.shape:
         rows = _batch_rows(summary, None if full else PREVIEW_ROWS)
         if hidden := np.size(summary.fit.n) - len(rows) + 1:
             below.insert(0, f"... and {hidden:,} more; table() has them all, with intervals.")
     else:
         rows = [["", "estimate", "std. error", f"{summary.percent} interval"]]
-        rows += map(_parameter_row, summary.estimates())
+        rows += map(_parameter_row, summary.listed())
     if summary.methods:
         below.insert(0, summary.methods)
     below += _remarks(summary) + [f"Note: {note}" for note in summary.notes]
@@ -100,10 +104,10 @@ def _parameter_row(estimate: Estimate) -> list[str]:
         return [name, show(estimate.value), "fixed", ""]
     if estimate.at_zero:
         return [name, "0", "at bound", f"< {show(estimate.high)}"]
-    return [name, show(estimate.value), show(estimate.stderr), _ends(estimate)]
+    return [name, show(estimate.value), show(estimate.stderr), interval_text(estimate)]
 
 
-def _ends(estimate: Estimate) -> str:
+def interval_text(estimate: Estimate) -> str:
     show = estimate.precision
     return f"[{show(estimate.low)}, {show(estimate.high)}]" if estimate.method else ""
 
@@ -116,7 +120,7 @@ def _batch_cell(estimate: Estimate) -> str:
         return f"{show(estimate.value)} (fixed)"
     if estimate.at_zero:
         return f"< {show(estimate.high)}" if estimate.method else "0 (at bound)"
-    return f"{show(estimate.value)} ± {show(estimate.stderr)} {_ends(estimate)}".rstrip()
+    return f"{show(estimate.value)} ± {show(estimate.stderr)} {interval_text(estimate)}".rstrip()
 
 
 def _batch_rows(summary: Summary, most: int | None) -> list[list[str]]:
@@ -124,12 +128,12 @@ def _batch_rows(summary: Summary, most: int | None) -> list[list[str]]:
     extras = {n: v for n, v in summary.statistics.items() if not n.startswith("scatter")}
     words = {"peak": summary.peak.kind} if summary.peak else {}
     words["status"] = fit.status
-    names = [estimate.name for estimate in summary.estimates((0,) * len(fit.shape))]
+    names = [estimate.name for estimate in summary.listed((0,) * len(fit.shape))]
     return [[*identities, "n", *names, *extras, *words]] + [
         [
             *(str(column[row]) for column in identities.values()),
             str(fit.n[index]),
-            *map(_batch_cell, summary.estimates(index)),
+            *map(_batch_cell, summary.listed(index)),
             *(f"{values[index]:.3g}" for values in extras.values()),
             *(values[index] for values in words.values()),
         ]

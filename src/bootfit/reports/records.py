@@ -1,7 +1,7 @@
 """Results at full precision, for other programs."""
 
 import io
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from csv import writer
 from json import dumps
 from math import isfinite
@@ -17,7 +17,12 @@ SUFFIXES = ("", "_stderr", "_low", "_high")
 
 
 def table(
-    result: Any, level: float | None = 0.95, method: str | None = None, *, peak: Peak | None = None
+    result: Any,
+    level: float | None = 0.95,
+    method: str | None = None,
+    *,
+    peak: Peak | None = None,
+    derived: Sequence[Any] = (),
 ) -> Any:
     """A pandas data frame with a row for each fit; ``level=None`` leaves out the intervals.
 
@@ -25,11 +30,16 @@ def table(
     """
     import pandas
 
-    return pandas.DataFrame(_columns(Summary(result, level, method, peak)))
+    return pandas.DataFrame(_columns(Summary(result, level, method, peak, derived)))
 
 
 def csv(
-    result: Any, level: float | None = 0.95, method: str | None = None, *, peak: Peak | None = None
+    result: Any,
+    level: float | None = 0.95,
+    method: str | None = None,
+    *,
+    peak: Peak | None = None,
+    derived: Sequence[Any] = (),
 ) -> str:
     """The rows of ``table``, with NaN as a blank cell."""
 
@@ -38,7 +48,7 @@ def csv(
             spreadsheet_text(value) if isinstance(value, str) else value if value == value else ""
         )
 
-    columns = _columns(Summary(result, level, method, peak))
+    columns = _columns(Summary(result, level, method, peak, derived))
     rows = [list(columns), *zip(*(column.tolist() for column in columns.values()), strict=True)]
     buffer = io.StringIO()
     writer(buffer, lineterminator="\n").writerows(map(cell, row) for row in rows)
@@ -51,10 +61,11 @@ def json(
     method: str | None = None,
     *,
     peak: Peak | None = None,
+    derived: Sequence[Any] = (),
     extra: Mapping[str, Any] | None = None,
 ) -> str:
     """Strict JSON, with null for NaN and infinity. In a batch, each number becomes a list."""
-    summary = Summary(result, level, method, peak)
+    summary = Summary(result, level, method, peak, derived)
     fit, boot = summary.fit, summary.boot
     record = {
         "model": summary.kind,
@@ -86,6 +97,16 @@ def json(
         record["local"] = fit.local._asdict() | {"powers": summary.model.mean.powers}
     if peak:
         record["peak"] = peak._asdict()
+    if derived:
+        record["derived"] = {
+            quantity.name: {
+                "value": quantity.value,
+                "stderr": quantity.stderr,
+                "interval": np.stack(quantity.interval, -1),
+                "interval_method": quantity.interval.method,
+            }
+            for quantity in derived
+        }
     if boot:
         about = ("n", "method", "seed", "n_failed", "failures")
         record["bootstrap"] = {name: getattr(boot, name) for name in about}
@@ -108,15 +129,19 @@ def _columns(summary: Summary) -> dict[str, np.ndarray]:
     fit = summary.fit
     columns = {**(summary.identities if fit.shape else {}), "status": fit.status, "n": fit.n}
     trailing = _trailing_columns(summary)
-    for name in fit.names:
-        stem = name
-        while any(stem + end in columns or stem + end in trailing for end in SUFFIXES):
-            stem += "_"
-        values = (
+    quantities = {
+        name: (
             fit.params[name],
             summary.stderr[name],
             *(summary.intervals and summary.intervals[name]),
         )
+        for name in fit.names
+    }
+    quantities |= {d.name: (d.value, d.stderr, *d.interval) for d in summary.derived}
+    for name, values in quantities.items():
+        stem = name
+        while any(stem + end in columns or stem + end in trailing for end in SUFFIXES):
+            stem += "_"
         columns |= {stem + end: value for end, value in zip(SUFFIXES, values, strict=False)}
     return {name: np.ravel(values) for name, values in (columns | trailing).items()}
 

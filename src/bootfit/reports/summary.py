@@ -1,6 +1,6 @@
 """What a report says about a result, before any choice of format."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -27,8 +27,18 @@ class Estimate(NamedTuple):
     method: str = ""
     fixed: bool = False
 
+    @classmethod
+    def of(cls, name: str, derived: Any, index: tuple[int, ...]) -> "Estimate":
+        """One entry of a derived value."""
+        parts = (derived.value, derived.stderr, *derived.interval)
+        value, stderr, low, high = (float(np.asarray(part)[index]) for part in parts)
+        return cls(name, value, stderr, low, high, derived.interval.method)
+
     @property
     def precision(self) -> Precision:
+        if np.isnan(self.value):  # a reading past a plateau has one end, and nothing else
+            end = self.low if np.isfinite(self.low) and self.low else self.high
+            return Precision.of(end, [abs(end) / 10])
         # Where the interval is far narrower than the error, its ends must still differ.
         return Precision.of(self.value, (self.stderr, self.high - self.low))
 
@@ -56,6 +66,19 @@ class Summary:
     level: float | None
     method: str | None = None
     peak: Peak | None = None
+    #: Results of ``derive`` or ``invert``, each with one number for each fit.
+    derived: Sequence[Any] = ()
+
+    def __post_init__(self) -> None:
+        names = [*self.fit.names, *(quantity.name for quantity in self.derived)]
+        for quantity in self.derived:
+            if np.shape(quantity.value) != self.fit.shape:
+                raise InputError(f"{quantity.name} must be one number for each fit, to be listed")
+            if not quantity.name or names.count(quantity.name) > 1:
+                raise InputError(
+                    f"{quantity.name!r} is empty or already names a value; give the derived one "
+                    'a name of its own, as in "ratio = a/b"'
+                )
 
     @property
     def boot(self) -> Any:
@@ -162,6 +185,13 @@ class Summary:
             ]
         return found
 
+    def derived_estimates(self, index: tuple[int, ...] = ()) -> list[Estimate]:
+        return [Estimate.of(quantity.name, quantity, index) for quantity in self.derived]
+
+    def listed(self, index: tuple[int, ...] = ()) -> list[Estimate]:
+        """All that a table lists for one fit."""
+        return self.estimates(index) + self.derived_estimates(index)
+
     @property
     def identities(self) -> Mapping[str, np.ndarray]:
         """Flat columns that tell the fits of a batch apart."""
@@ -246,7 +276,7 @@ class Summary:
         if "chi2" not in self.statistics or fit.shape or np.isnan(fit.chi2):
             return ""
         scores = " of the residuals' normal scores" * fit._solved.robust
-        p = f"= {fit.p_value:.2g}" if fit.p_value > 1e-99 else "< 1e-99"
+        p = probability(fit.p_value)
         return f"Chi-square{scores}: {fit.chi2:.6g} on {fit.dof:.10g} degrees of freedom, p {p}."
 
     @property
@@ -258,6 +288,7 @@ class Summary:
             for i in self.intervals.values()
             if i.note and ("profile" in i.method or np.isinf(i).any())
         ]
+        failures += [f"{d.name}: {d.interval.note}" for d in self.derived if d.interval.note]
         return [*self.result.notes, *dict.fromkeys(failures)]
 
     @property
@@ -265,11 +296,21 @@ class Summary:
         """Such as ``profile; scatter: restricted profile``."""
         methods = {n: i.method for n, i in self.intervals.items() if i.method != "fixed"}
         usual = next(iter(methods.values()), "fixed")
+        methods |= {quantity.name: quantity.interval.method for quantity in self.derived}
         return "; ".join([usual, *(f"{n}: {m}" for n, m in methods.items() if m != usual)])
 
     @property
     def percent(self) -> str:
-        return f"{100 * (self.level or 0):.6g}%"
+        return percent(self.level or 0)
+
+
+def percent(level: float) -> str:
+    return f"{100 * level:.6g}%"
+
+
+def probability(p_value: float) -> str:
+    """What follows "p" in a sentence."""
+    return "< 1e-99" if p_value <= 1e-99 else f"= {p_value:.2g}"
 
 
 def signed(number: str) -> str:

@@ -1,6 +1,7 @@
 """Results as LaTeX that needs no package."""
 
 import re
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -11,13 +12,18 @@ from bootfit.reports.summary import Estimate, LocalEquation, Summary, negated, s
 
 
 def latex(
-    result: Any, level: float = 0.95, method: str | None = None, *, peak: Peak | None = None
+    result: Any,
+    level: float = 0.95,
+    method: str | None = None,
+    *,
+    peak: Peak | None = None,
+    derived: Sequence[Any] = (),
 ) -> str:
     """An equation for a line or plane, and otherwise a ``tabular``. Notes follow as comments.
 
     The offsets on each value reach the ends of its interval at ``level``.
     """
-    summary = Summary(result, level, method, peak)
+    summary = Summary(result, level, method, peak, derived)
     caption = f"{summary.title}; {summary.percent} intervals: {summary.interval_methods}"
     if summary.boot:
         caption += f"; {summary.error_source}"
@@ -26,7 +32,8 @@ def latex(
     if peak:
         caption += "; peak: " + ("" if result.shape else f"{peak.kind}, ") + "standard errors"
     if not result.shape and summary.is_straight:
-        lines = [f"{_relation(summary)} ({tex_text(caption)})"]
+        extras = (f"; {tex_text(e.name)}: ${_quantity(e)}$" for e in summary.derived_estimates())
+        lines = [f"{_relation(summary)}{''.join(extras)} ({tex_text(caption)})"]
     else:
         lines = [*_tabular(_rows(summary)), tex_text(caption + ".")]
     if local := summary.local_equation:
@@ -88,14 +95,14 @@ def _relation(summary: Summary) -> str:
 def _rows(summary: Summary) -> list[list[str]]:
     fit, identities = summary.fit, summary.identities if summary.fit.shape else {}
     if not fit.shape:
-        rows = [[tex_text(e.name), f"${_quantity(e)}$"] for e in summary.estimates()]
+        rows = [[tex_text(e.name), f"${_quantity(e)}$"] for e in summary.listed()]
         return [["parameter", "estimate"], *rows]
-    names = [estimate.name for estimate in summary.estimates((0,) * len(fit.shape))]
+    names = [estimate.name for estimate in summary.listed((0,) * len(fit.shape))]
     return [[*map(tex_text, identities), "$N$", *map(tex_text, names), "status"]] + [
         [
             *(tex_text(column[row]) for column in identities.values()),
             str(fit.n[index]),
-            *(f"${_quantity(estimate)}$" for estimate in summary.estimates(index)),
+            *(f"${_quantity(estimate)}$" for estimate in summary.listed(index)),
             tex_text(fit.status[index]),
         ]
         for row, index in enumerate(np.ndindex(fit.shape))

@@ -14,8 +14,9 @@ from bootfit.batch.run import Run
 from bootfit.core.status import Status
 from bootfit.errors import FitWarning
 from bootfit.inference import bands, bootstrap_intervals, fit_intervals, storage
-from bootfit.inference.derived import Derived, OfParams, at_each, rough_gradient
+from bootfit.inference.derived import OfParams, at_each, named, rough_gradient
 from bootfit.inference.intervals import Interval
+from bootfit.results.derived import Derived
 from bootfit.results.presentation import Presented, status_names
 
 if TYPE_CHECKING:
@@ -171,13 +172,16 @@ class Bootstrap(Presented):
                 found[name] = _wider(profile, found[name], solved.shaped(at))
         return solved.gathered(found)
 
-    def derive(self, function: OfParams, level: float = 0.95, method: str | None = None) -> Derived:
+    def derive(
+        self, function: OfParams | str, level: float = 0.95, method: str | None = None
+    ) -> Derived:
         """``function(params)`` in every replicate, with its error and interval.
 
         The function sees one replicate at a time; written with ``jax.numpy`` it is far quicker.
         It may return an array. A replicate in which it is NaN counts as failed.
         """
         solved = self._solved
+        function, name = named(solved, function)
         value = at_each(solved, function, solved.fits["params"])
         samples = np.moveaxis(at_each(solved, function, self._replicates["params"]), 0, -1)
         flat, gradient = samples.reshape(len(value), -1, self.n), rough_gradient(solved, function)
@@ -192,7 +196,8 @@ class Bootstrap(Presented):
         each = samples.reshape(-1, 1, self.n)
         error = np.sqrt(_covariance(each, np.isfinite(each[:, 0]))).reshape(value.shape)
         interval = Interval(solved.shaped(low), solved.shaped(high), method or "expanded", note)
-        return Derived(solved.shaped(value), solved.shaped(error), interval, solved.shaped(samples))
+        numbers = solved.shaped(value), solved.shaped(error), interval, solved.shaped(samples)
+        return Derived.of(numbers, name, level)
 
     def band(self, *x: Any, level: float = 0.95, method: str | None = None) -> Interval:
         """``(low, high)`` around the fitted mean, point by point, from the replicates' curves.

@@ -18,9 +18,17 @@ from bootfit.core import blocks
 from bootfit.core.data import Data
 from bootfit.core.status import Flag, Status
 from bootfit.errors import FitError, InputError
-from bootfit.inference import bands, fit_intervals, goodness, predictions, storage
+from bootfit.inference import (
+    bands,
+    derived,
+    fit_intervals,
+    goodness,
+    inversion,
+    predictions,
+    storage,
+)
 from bootfit.inference.corrections import in_parameters
-from bootfit.inference.derived import Derived, OfParams, first_order
+from bootfit.inference.derived import OfParams
 from bootfit.inference.diagnosis import cause
 from bootfit.inference.intervals import Interval
 from bootfit.inference.methods import methods_of
@@ -28,6 +36,7 @@ from bootfit.inference.notes import notes_on
 from bootfit.inference.solved import Solved
 from bootfit.models.base import Model
 from bootfit.results.bootstrap import Bootstrap
+from bootfit.results.derived import Derived
 from bootfit.results.presentation import Presented, status_names
 
 _INPUT_STATUSES = (
@@ -182,12 +191,13 @@ class Fit(Presented):
         scheme = fit_intervals.sandwich_scheme(solved, "sandwich", clusters)
         return solved.shaped(in_parameters(solved, fit_intervals.sandwich(solved, scheme)))
 
-    def derive(self, function: OfParams, level: float = 0.95) -> Derived:
+    def derive(self, function: OfParams | str, level: float = 0.95) -> Derived:
         """``function(params)``, written with ``jax.numpy``, with its error to first order.
 
         It may return an array.
         """
-        return first_order(self._solved, function, level)
+        function, name = derived.named(self._solved, function)
+        return Derived.of(derived.first_order(self._solved, function, level), name, level)
 
     def bootstrap(
         self,
@@ -262,6 +272,41 @@ class Fit(Presented):
         """
         points, level = self._points_and_level(x, level)
         return bands.from_fit(self._solved, points, level, kind, yerr, method, clusters)
+
+    def invert(self, y: Any, yerr: Any = None, level: float = 0.95, *, repeats: int = 1) -> Derived:
+        """The x at which the mean is ``y``: a new reading, taken through a calibration curve.
+
+        The interval holds every x whose prediction band holds the reading, which for a line is
+        Fieller's. An end is infinite where the curve is too flat to bound it.
+
+        Parameters
+        ----------
+        y
+            Readings, of any shape. In a batch they lie on the last axis, and any other axes
+            broadcast against the batch, as x does in ``predict``.
+        yerr
+            A reading's 1σ error, or ``bootfit.relative``. By default it is the rows' own, if
+            that is constant or relative; or, if they had none, the noise that the fit found.
+            A scatter that was fitted beside the errors is always added.
+        level
+            Of the interval.
+        repeats
+            How many readings each y is the mean of.
+
+        Returns
+        -------
+        Derived
+            ``value``, ``stderr`` and ``interval``, of shape (…, *readings). The value is NaN if
+            the curve does not reach the reading, or meets it at several x within the data;
+            ``interval.note`` says which.
+
+        Examples
+        --------
+        >>> sample = bootfit.fit_line(concentration, absorbance).invert(0.42)
+        >>> sample.value, sample.stderr, sample.interval
+        """
+        name = next(iter(self.labels.values()), "x")
+        return Derived.of(inversion.invert(self._solved, y, yerr, level, repeats), name, level)
 
     def _points_and_level(self, x: tuple[Any, ...], level: float) -> tuple[list[np.ndarray], float]:
         if len(x) == len(self.labels) and np.ndim(x[-1]) == 0:
