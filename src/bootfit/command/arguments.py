@@ -16,12 +16,15 @@ ERROR_FORMS = {
         "--{}err",
         "1-sigma errors of {}: a column, a constant such as 0.1 or 2.0, or a share: 5%%",
     ),
+    "percent": ("--{}err-percent", "a column of errors in percent of {}"),
     "minus": ("--{}err-minus", "distances down to the lower end of {}'s 1-sigma range"),
     "plus": ("--{}err-plus", "distances up to the upper end of {}'s range"),
     "low": ("--{}-low", "the lower end of {}'s range itself"),
     "high": ("--{}-high", "the upper end of {}'s range itself"),
 }
 SCALINGS = {"auto": "auto", "always": True, "never": False, "true": True, "false": False}
+#: What may stand between a value and its error.
+_BESIDE = r",|±|\+/?-"
 EXIT_CODES = (
     "Exit codes: 0 success, 1 the fit failed, 2 bad usage or input, 3 some groups failed, "
     "130 interrupted."
@@ -63,6 +66,7 @@ def parse(argv: Sequence[str] | None) -> Namespace:
         for title, add_options in (
             ("rows and file format", _add_reading),
             ("uncertainty", _add_uncertainty),
+            ("numbers that follow from the fit", _add_answers),
             ("output", _add_output),
             ("computing", _add_computing),
         ):
@@ -97,6 +101,8 @@ def _add_columns(add: Add, command: str) -> None:
             )
         else:
             add(f"--log-{axis}", action="store_const", const=[], help=meaning)
+    meaning = "the errors are N sigma, as in the 2 of an isochron table (1)"
+    add("--sigmas", type=_positive, default=1.0, metavar="N", help=meaning)
     add("--weights", metavar="COL", help="relative weights: inverse variances, or sampling weights")
     add("--counts", metavar="COL", help="how many times each row was observed")
     if command in ("line", "plane"):
@@ -195,6 +201,17 @@ def _add_uncertainty(add: Add) -> None:
     add("--clusters", metavar="COL", help="resample whole labels")
 
 
+def _add_answers(add: Add) -> None:
+    several = {"nargs": "+", "action": "extend", "default": []}
+    meaning = "a function of the parameters, such as 'age=log(1+slope)/1.42e-11'"
+    add("--derive", metavar="NAME=FORMULA", help=meaning, **several)
+    meaning = "the mean at X, as fitted; for several variables write X1,X2"
+    add("--predict", type=_point, metavar="X", help=meaning, **several)
+    meaning = "the x of a new reading, as fitted, with any error: 0.42, 0.42,0.01 or 0.42,3%%"
+    add("--invert", type=_reading, metavar="Y[,ERROR]", help=meaning, **several)
+    add("--repeats", type=_whole(1), metavar="N", help="each Y is the mean of N readings (1)")
+
+
 def _add_output(add: Add) -> None:
     add("--format", choices=("table", "json", "csv", "latex"), default="table", help="of stdout")
     add("--json", action="store_const", dest="format", const="json", help="as --format json")
@@ -221,6 +238,7 @@ def _conflict(args: Namespace) -> str | None:
     for needed, options in (
         ("bootstrap", ("method", "block_length", "strata", "clusters", "corner")),
         ("by", ("shared",)),
+        ("invert", ("repeats",)),
         ("plot", ("xlabel", "ylabel")),
         ("distributed", ("coordinator", "processes", "process_id")),
     ):
@@ -231,6 +249,10 @@ def _conflict(args: Namespace) -> str | None:
         return (
             "--ycov is for every row as it stands in the file, so it takes no --where or logarithm"
         )
+    if args.invert and (args.command == "surface" or len(args.x) > 1):
+        return "--invert needs a fit of one variable"
+    if args.ycov and args.sigmas != 1:
+        return "--ycov is a covariance, so it takes no --sigmas"
     if args.interval in BOOTSTRAP_INTERVALS and not args.bootstrap:
         return f"--interval {args.interval} needs --bootstrap"
     if args.by and (args.plot or args.residuals or args.corner):
@@ -266,6 +288,7 @@ def _whole(least: int) -> Any:
 
 
 _number = _checked(float, math.isfinite, "a number")
+_positive = _checked(float, lambda number: 0 < number < math.inf, "a number above 0")
 _level = _checked(float, lambda level: 0 < level < 1, "between 0 and 1, as 0.95 is")
 _setting = _checked(
     lambda text: (text.rpartition("=")[0].strip(), float(text.rpartition("=")[2])),
@@ -276,10 +299,28 @@ _setting = _checked(
 
 def _read_prior(text: str) -> tuple[str, tuple[float, ...]]:
     name, _, numbers = text.rpartition("=")
-    return name.strip(), tuple(map(float, re.split(r",|±|\+/?-", numbers)))
+    return name.strip(), tuple(map(float, re.split(_BESIDE, numbers)))
 
 
 _prior = _checked(_read_prior, lambda pair: pair[0] and len(pair[1]) == 2, "NAME=VALUE,ERROR")
+
+
+def _read_reading(text: str) -> tuple[float, float | None, bool]:
+    """The value, its error, and whether that is in percent."""
+    value, *errors = re.split(_BESIDE, text.strip(), maxsplit=1)
+    error = float(errors[0].removesuffix("%")) if errors else None
+    return float(value), error, bool(errors) and errors[0].endswith("%")
+
+
+_reading = _checked(
+    _read_reading,
+    lambda found: math.isfinite(found[0]) and 0 <= (found[1] or 0) < math.inf,
+    "Y or Y,ERROR",
+)
+
+
+def _point(text: str) -> tuple[Any, ...]:
+    return tuple(map(_number, text.split(",")))
 
 
 def _read_range(text: str) -> tuple[str, tuple[float | None, ...]]:

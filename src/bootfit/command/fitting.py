@@ -9,11 +9,12 @@ import numpy as np
 
 import bootfit
 from bootfit import reports
-from bootfit.command import outputs
+from bootfit.command import answers, outputs
 from bootfit.command.arguments import SCALINGS
 from bootfit.command.columns import Columns, read, read_matrix
 from bootfit.errors import InputError
 from bootfit.reports.escapes import printable
+from bootfit.reports.summary import Summary
 
 ALL_FAILED, SOME_FAILED = 1, 3
 
@@ -23,6 +24,8 @@ def run(args: Namespace, leads: bool) -> int:
     columns = read(args)
     result = fit = _fit(args, columns)
     used = _input_record(args, columns, fit)
+    # A mistake in these must not wait for a long bootstrap.
+    derived = answers.asked_of(args, fit)
     if leads:
         stream = sys.stdout if args.format == "table" else sys.stderr
         print(*map(printable, _statement(used)), "", sep="\n", file=stream, flush=True)
@@ -36,15 +39,16 @@ def run(args: Namespace, leads: bool) -> int:
             checkpoint=_checkpoint(args, "bootstrap"),
             progress=None if leads else False,
         )
+        derived = answers.asked_of(args, result)
     if leads and args.save:
         result.save(args.save)
-    report = _report(args, result, used)
+    report = _report(args, result, used, derived)
     if leads:
         try:
             outputs.draw_figures(args, result)
         finally:  # a figure that fails must not cost the numbers
             print(report)
-        for note in result.notes if args.format == "csv" else ():
+        for note in Summary(result, None, derived=derived).notes if args.format == "csv" else ():
             print(f"Note: {note}", file=sys.stderr)
     return 0 if np.all(fit.ok) else SOME_FAILED if np.any(fit.ok) else ALL_FAILED
 
@@ -102,6 +106,7 @@ def _input_record(args: Namespace, columns: Columns, fit: Any) -> dict[str, Any]
     return {
         "file": args.file,
         "columns": dict(sorted(columns.names.items(), key=lambda item: item[0][0] not in "xyz")),
+        "sigmas": args.sigmas,
         "rows": columns["z"].size if table is None else table.n_rows + filtered,
         "used": int(np.sum(fit.n)),
         "filtered": filtered,
@@ -121,14 +126,15 @@ def _statement(used: dict[str, Any]) -> list[str]:
         f"Used {used['used']:,} of {used['rows']:,} rows of {source}"
         + f" ({', '.join(reasons)})" * bool(reasons),
         "Columns: " + ", ".join(f"{role} = {name}" for role, name in used["columns"].items()),
+        *[f"The errors are read as {used['sigmas']:g} sigma."] * (used["sigmas"] != 1),
     ]
 
 
-def _report(args: Namespace, result: Any, used: dict[str, Any]) -> str:
+def _report(args: Namespace, result: Any, used: dict[str, Any], derived: list[Any]) -> str:
     peak = getattr(result, "fit", result).peak() if getattr(args, "peak", False) else None
     asked = result, args.level, args.interval
     if args.format == "table":
-        return reports.text(*asked, peak=peak, full=True)
+        return reports.text(*asked, peak=peak, derived=derived, full=True)
     if args.format == "json":
-        return reports.json(*asked, peak=peak, extra={"input": used})
-    return getattr(reports, args.format)(*asked, peak=peak)
+        return reports.json(*asked, peak=peak, derived=derived, extra={"input": used})
+    return getattr(reports, args.format)(*asked, peak=peak, derived=derived)

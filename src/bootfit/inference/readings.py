@@ -151,7 +151,7 @@ def _error_of_rows(solved: Solved) -> tuple[np.ndarray, np.ndarray] | None:
     if np.any(solved.ok & (np.isnan(floor + share) | (dataset.design_effect > 1))):
         raise InputError(
             "the rows' errors or weights differ, so the error of a new reading is not known; "
-            "give it as yerr, or yerr=0 for an exact y"
+            "give it as yerr, or in the command as --invert Y,ERROR; 0 is an exact y"
         )
     return (_each(floor), _each(share)) if has_errors(solved) else None
 

@@ -16,6 +16,7 @@ from bootfit.errors import FitWarning
 from bootfit.inference import bands, bootstrap_intervals, fit_intervals, storage
 from bootfit.inference.derived import OfParams, at_each, named, rough_gradient
 from bootfit.inference.intervals import Interval
+from bootfit.inference.predictions import read_points
 from bootfit.results.derived import Derived
 from bootfit.results.presentation import Presented, status_names
 
@@ -209,6 +210,16 @@ class Bootstrap(Presented):
             return bands.from_fit(self._solved, points, level, "confidence", 0, method, None)
         thetas = self._replicates["theta"]
         return bands.from_replicates(self._solved, self._scheme, thetas, points, level, method)
+
+    def predict_stderr(self, *x: Any) -> np.ndarray:
+        """The standard deviation of the replicates' means at ``x``, which is as for ``band``.
+
+        Examples
+        --------
+        >>> boot.fit.predict(5.0), boot.predict_stderr(5.0)
+        """
+        solved, thetas = self._solved, self._replicates["theta"]
+        return solved.shaped(bands.spread_of_replicates(solved, thetas, read_points(solved, x)))
 
     def _ends(self, samples: np.ndarray, *others: Any) -> np.ndarray:
         return bootstrap_intervals.ends(self._solved, self._scheme, samples, *others)
