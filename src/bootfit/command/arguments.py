@@ -216,8 +216,10 @@ def _add_output(add: Add) -> None:
     add("--format", choices=("table", "json", "csv", "latex"), default="table", help="of stdout")
     add("--json", action="store_const", dest="format", const="json", help="as --format json")
     add("--plot", metavar="IMAGE", help="draw the fit with its data (.png, .pdf, .svg, ...)")
-    add("--xlabel", metavar="TEXT", help="for --plot, in place of the column's name")
+    add("--xlabel", metavar="TEXT", help="for figures; it may hold $mathematics$")
     add("--ylabel", metavar="TEXT", help="likewise")
+    for axis in "xy":
+        add(f"--{axis}scale", choices=("linear", "log"), help="of that axis; the fit is the same")
     add("--residuals", metavar="IMAGE", help="draw the residuals")
     add("--corner", metavar="IMAGE", help="draw the replicates")
     add("--save", metavar="FILE", help="store the result for bootfit.load")
@@ -239,7 +241,8 @@ def _conflict(args: Namespace) -> str | None:
         ("bootstrap", ("method", "block_length", "strata", "clusters", "corner")),
         ("by", ("shared",)),
         ("invert", ("repeats",)),
-        ("plot", ("xlabel", "ylabel")),
+        ("plot", () if args.residuals else ("xlabel", "xscale")),
+        ("plot", ("ylabel", "yscale")),
         ("distributed", ("coordinator", "processes", "process_id")),
     ):
         for option in options:
@@ -255,8 +258,8 @@ def _conflict(args: Namespace) -> str | None:
         return "--ycov is a covariance, so it takes no --sigmas"
     if args.interval in BOOTSTRAP_INTERVALS and not args.bootstrap:
         return f"--interval {args.interval} needs --bootstrap"
-    if args.by and (args.plot or args.residuals or args.corner):
-        return "a figure shows one fit; choose a group with --where in place of --by"
+    if args.by and (args.corner or (args.command == "surface" and (args.plot or args.residuals))):
+        return "that figure shows one fit; choose a group with --where in place of --by"
     if args.command == "surface" and len(args.degree) > 2:
         return "--degree takes one number, or one each for x and y"
     for axis in "yz" if args.command == "plane" else "xyz":

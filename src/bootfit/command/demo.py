@@ -1,4 +1,4 @@
-"""``bootfit demo``: the example of Bill Chen's "Linear fit using maximum likelihood" (2022)."""
+"""``bootfit demo``: a simulated survey with the flaws of a real one."""
 
 from argparse import Namespace
 from pathlib import Path
@@ -8,31 +8,42 @@ import numpy as np
 import bootfit
 from bootfit.command.outputs import require_writable, save_figure
 
-TRUTHS = {"intercept": 0.0, "slope": 1.0, "scatter": 2.0}
+TRUTHS = {"intercept": 20.0, "slope": 2.0, "scatter": 3.0}
+PIVOT, POINTS, OUTLIERS, REPLICATES = 10.0, 200, 8, 10_000
+STORY = f"""\
+Simulated: {POINTS} points on y = 20 + 2 (x - 10), with a scatter of 3. The errors in x are quoted as
+20% of the measured value, which biases the usual fits, and {OUTLIERS} points are outliers.
+
+>>> fit = bootfit.fit_line(x, y, xerr, yerr, pivot=10, robust=True)
+>>> fit.bootstrap({REPLICATES:_})
+"""
 
 
 def run(args: Namespace) -> int:
     folder = Path(args.output)
     folder.mkdir(parents=True, exist_ok=True)
     require_writable(folder, "--output")
-    print("Simulated: y = x with a scatter of 2, and errors of 1 in x and y.\n", flush=True)
+    print(STORY, flush=True)
 
-    # The draws follow the notebook's, so that the numbers can be compared with its own.
-    random = np.random.RandomState(0)
-    random.normal(size=100)
-    true_x = 30 * random.uniform(size=100) - 15
-    true_y = true_x + 2 * random.normal(size=100)
-    x, y = true_x + random.normal(size=100), true_y + random.normal(size=100)
-    fit = bootfit.fit_line(x, y, np.ones(100), np.ones(100), likelihood="orthogonal")
-    boot = fit.bootstrap(indices=random.randint(0, 100, (1000, 100)))
-    print(boot, "\n\nBootstrap mean ± sd", sep="")
-    for name, samples in boot.samples.items():
-        print(f"{name:10}{np.nanmean(samples):7.3f} ± {np.nanstd(samples):.3f}", flush=True)
+    x, y, xerr, yerr = survey()
+    fit = bootfit.fit_line(x, y, xerr, yerr, pivot=PIVOT, robust=True)
+    boot = fit.bootstrap(REPLICATES)
+    print(boot, "\n", sep="")
+    print(f"The true slope is 2; least squares gives {np.polyfit(x, y, 1)[0]:.2f}.", flush=True)
 
-    u, v = random.uniform(-3, 3, (2, 120))
-    z = 10 - (u - 0.5) ** 2 - 0.6 * (v + 0.25) ** 2 + 0.4 * u * v + random.normal(size=120)
     save_figure(folder / "fit.png", "curve", fit)
     save_figure(folder / "corner.png", "corner", boot, truths=TRUTHS)
-    save_figure(folder / "surface.png", "surface", bootfit.fit_surface(u, v, z, degree=2))
-    print(f"\nSaved fit.png, corner.png and surface.png in {folder}")
+    print(f"Saved fit.png and corner.png in {folder}")
     return 0
+
+
+def survey() -> tuple[np.ndarray, ...]:
+    random = np.random.RandomState(0)  # its stream never changes
+    true_x, yerr = random.uniform(2, 25, POINTS), random.uniform(1, 2, POINTS)
+    mean = TRUTHS["intercept"] + TRUTHS["slope"] * (true_x - PIVOT)
+    x, y = (
+        random.normal(true_x, 0.2 * true_x),
+        random.normal(mean, np.hypot(TRUTHS["scatter"], yerr)),
+    )
+    y[:OUTLIERS] += random.choice([-1, 1], OUTLIERS) * random.uniform(20, 40, OUTLIERS)
+    return x, y, 0.2 * x, yerr

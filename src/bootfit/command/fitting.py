@@ -26,6 +26,7 @@ def run(args: Namespace, leads: bool) -> int:
     used = _input_record(args, columns, fit)
     # A mistake in these must not wait for a long bootstrap.
     derived = answers.asked_of(args, fit)
+    outputs.check_groups(args, fit)
     if leads:
         stream = sys.stdout if args.format == "table" else sys.stderr
         print(*map(printable, _statement(used)), "", sep="\n", file=stream, flush=True)

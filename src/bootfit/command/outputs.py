@@ -18,6 +18,10 @@ def check(args: Namespace) -> None:
     """Refuse, before any long run, a path that could not be written or should not be."""
     if args.command == "demo":
         return
+    for label in filter(None, (args.xlabel, args.ylabel)):
+        from bootfit.plots.canvas import typed
+
+        typed(label)
     taken = {"the input file": Path(os.path.expanduser(args.file))}
     for option in (*FIGURES, "save"):
         if (given := getattr(args, option)) is None:
@@ -41,25 +45,35 @@ def require_writable(folder: Path, what: str) -> None:
         raise InputError(f"{what} cannot be written: {error.strerror}: {folder}") from None
 
 
+def check_groups(args: Namespace, fit: Any) -> None:
+    """Refuse, before any bootstrap, more groups than a figure can show."""
+    if fit.shape and (args.plot or args.residuals):
+        from bootfit.plots.groups import MOST_GROUPS
+
+        if len(fit) > MOST_GROUPS:
+            raise InputError(
+                f"a figure shows up to {MOST_GROUPS} groups, and --by makes {len(fit):,}; "
+                "choose some with --where"
+            )
+
+
 def draw_figures(args: Namespace, result: Any) -> None:
     fit = getattr(result, "fit", result)
-    if args.plot:
-        labels = {axis: text for axis in "xy" if (text := getattr(args, f"{axis}label"))}
-        if args.command != "surface" and len(args.x) == 1:
-            save_figure(args.plot, "curve", result, labels, level=args.level, method=args.interval)
-        else:
-            save_figure(args.plot, "plot", fit, labels)
-    if args.residuals:
-        save_figure(
-            args.residuals, "surface_maps" if args.command == "surface" else "residuals", fit
-        )
+    of_x = {"xlabel": args.xlabel, "xscale": args.xscale}
+    axes = of_x | {"ylabel": args.ylabel, "yscale": args.yscale}
+    if args.plot and args.command != "surface" and len(args.x) == 1:
+        save_figure(args.plot, "curve", result, level=args.level, method=args.interval, **axes)
+    elif args.plot:
+        save_figure(args.plot, "plot", fit, **axes)
+    if args.residuals and args.command == "surface":
+        save_figure(args.residuals, "surface_maps", fit, **axes)
+    elif args.residuals:
+        save_figure(args.residuals, "residuals", fit, **of_x)
     if args.corner:
         save_figure(args.corner, "corner", result)
 
 
-def save_figure(
-    path: str | Path, plot: str, result: Any, labels: dict[str, str] | None = None, **options: Any
-) -> None:
+def save_figure(path: str | Path, plot: str, result: Any, **options: Any) -> None:
     """Draw with the function of ``bootfit.plots`` named ``plot``, with no need of a display."""
     from matplotlib.figure import Figure
 
@@ -67,7 +81,6 @@ def save_figure(
 
     figure = Figure()
     getattr(plots, plot)(result, ax=figure, **options)
-    plots.canvas.label(figure.axes[0], **(labels or {}))
     figure.savefig(path, dpi=DPI)
 
 

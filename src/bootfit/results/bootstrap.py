@@ -42,6 +42,11 @@ class Bootstrap(Presented):
         Which replicates have an answer; ``stderr`` and ``cov`` use only these.
     block_length
         For ``method="block"``, the rows in a run.
+
+    Examples
+    --------
+    >>> boot = fit.bootstrap(2000)
+    >>> boot.stderr["slope"], boot.interval()["slope"], boot.samples["slope"]
     """
 
     def __init__(self, fit: "Fit", scheme: Scheme, replicates: Mapping[str, np.ndarray]) -> None:
@@ -70,6 +75,7 @@ class Bootstrap(Presented):
 
     @classmethod
     def run(cls, fit: "Fit", scheme: Scheme, n: int, run: Run, dtype: Any) -> Self:
+        """Solve the replicates; ``Fit.bootstrap`` is the way to call this."""
         solved = fit._solved
         job = solved.job if dtype is None else solved.job.in_precision(dtype)
         plain = scheme.strata is None and scheme.clusters is None
@@ -85,11 +91,12 @@ class Bootstrap(Presented):
 
     @property
     def status(self) -> np.ndarray:
-        """``"ok"``, or why that replicate failed."""
+        """``"ok"``, or why that replicate failed; shape (…, n)."""
         return self._solved.shaped(status_names(self._replicates["status"].T))
 
     @property
     def n_failed(self) -> Any:
+        """How many replicates have no answer; shape (…)."""
         return self._solved.shaped(self.n - self._ok.sum(1))
 
     @property
@@ -100,6 +107,7 @@ class Bootstrap(Presented):
 
     @property
     def notes(self) -> list[str]:
+        """The fit's notes, and any on the replicates."""
         few = [f"Errors and intervals from {self.n} replicates are rough; use 1,000 or more."]
         return self.fit.notes + few * (self.n < FEW_REPLICATES) + self._failure_notes()
 
@@ -112,10 +120,12 @@ class Bootstrap(Presented):
 
     @cached_property
     def cov(self) -> np.ndarray:
+        """The covariance of the replicates, of shape (…, P, P)."""
         return self._solved.shaped(_covariance(self._samples, self._ok))
 
     @property
     def stderr(self) -> dict[str, Any]:
+        """The standard deviation of each parameter's replicates, of shape (…)."""
         variances = np.diagonal(self.cov, axis1=-2, axis2=-1).reshape(-1, len(self.names))
         return self._solved.named(np.sqrt(variances))
 
@@ -148,6 +158,15 @@ class Bootstrap(Presented):
         The default is the ``"expanded"`` percentile interval and, for the scatter, the fit's
         restricted profile. The others are ``"percentile"``, ``"basic"`` and ``"bca"``.
         A replicate that failed may have lain beyond either end, and the ends allow for that.
+
+        Returns
+        -------
+        dict of Interval
+            ``(low, high)``, each of shape (…).
+
+        Examples
+        --------
+        >>> low, high = boot.interval(0.68, "bca")["slope"]
         """
         solved = self._solved
         gradients = np.broadcast_to(np.eye(len(self.names)), solved.fits["cov"].shape)
@@ -176,10 +195,25 @@ class Bootstrap(Presented):
     def derive(
         self, function: OfParams | str, level: float = 0.95, method: str | None = None
     ) -> Derived:
-        """``function(params)`` in every replicate, with its error and interval.
+        """A function of the parameters in every replicate, with its error and interval.
 
-        The function sees one replicate at a time; written with ``jax.numpy`` it is far quicker.
-        It may return an array. A replicate in which it is NaN counts as failed.
+        Parameters
+        ----------
+        function
+            A formula, as for ``Fit.derive``, or a function that sees one replicate at a time; written
+            with ``jax.numpy`` it is far quicker. A replicate in which it is NaN counts as failed.
+        level, method
+            As for ``interval``.
+
+        Returns
+        -------
+        Derived
+            ``value``, ``stderr`` and ``interval``, of shape (…) followed by the function's, and
+            ``samples``, with a last axis of n.
+
+        Examples
+        --------
+        >>> boot.derive("crossing = -intercept/slope").interval
         """
         solved = self._solved
         function, name = named(solved, function)
@@ -204,6 +238,15 @@ class Bootstrap(Presented):
         """``(low, high)`` around the fitted mean, point by point, from the replicates' curves.
 
         ``x`` is as for ``fit.predict``, and ``method`` as for ``interval``.
+
+        Returns
+        -------
+        Interval
+            ``(low, high)``, each of shape (…) followed by that of the points.
+
+        Examples
+        --------
+        >>> low, high = boot.band(np.linspace(0, 10, 50))
         """
         points, level = self.fit._points_and_level(x, level)
         if method in fit_intervals.METHODS:

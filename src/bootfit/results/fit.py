@@ -49,15 +49,19 @@ _INPUT_STATUSES = (
 
 
 class Fit(Presented):
-    """Every attribute carries the batch's ``shape``; a single fit has scalars.
+    """The result of a fit, or of a batch of fits. It prints as a table.
+
+    Shapes are written with … for the batch's ``shape``; a single fit has scalars. ``fit[key]`` is
+    one fit of a batch, by its label or index.
 
     Attributes
     ----------
-    names
-        The parameters, in the order of ``cov``; an array has one for each entry, as in ``c[2]``.
+    names, fixed
+        The P parameters, in the order of ``cov``, and those that were held. An array has a name
+        for each entry, as in ``c[2]``.
     params, stderr
-        Estimates and standard errors by name: from the Hessian, scaled if the data reject the
-        given errors, or from the sandwich with unequal ``weights``.
+        Estimates and standard errors by name, each of shape (…): from the Hessian, scaled if the
+        data reject the given errors, or from the sandwich with unequal ``weights``.
     cov
         Their covariance, of shape (…, P, P).
     deviance
@@ -70,6 +74,11 @@ class Fit(Presented):
         How many points were not used, by reason.
     groups
         The labels of the fits, with ``by=``.
+
+    Examples
+    --------
+    >>> fit = bootfit.fit_line(x, y, dx, dy)
+    >>> fit.params["slope"], fit.stderr["slope"], fit.interval()["slope"]
     """
 
     def __init__(self, solved: Solved) -> None:
@@ -86,7 +95,7 @@ class Fit(Presented):
         self.left_out, self.groups = dict(job.dataset.census.left_out), job.dataset.groups
 
     def raise_for_status(self) -> Self:
-        """Raise if this is a single fit with no answer."""
+        """Return the fit or, if it is a single one with no answer, raise an error that says why."""
         if self.shape or self.ok:
             return self
         status = Status(int(self._solved.fits["status"][0]))
@@ -97,14 +106,14 @@ class Fit(Presented):
 
     @cached_property
     def status(self) -> Any:
-        """``"ok"``, the chief flag of a sound fit, or the reason why it failed."""
+        """``"ok"``, the chief flag of a sound fit, or the reason why it failed; shape (…)."""
         fits = self._solved.fits
         names = status_names(fits["status"], fits["flags"])
         return self._solved.shaped(names) if self.shape else str(names[0])
 
     @property
     def flags(self) -> dict[str, Any]:
-        """For each remark that applies to any fit here, the fits that it applies to."""
+        """For each remark that applies to any fit here, a mask of shape (…) of those fits."""
         raised = {str(flag.name).lower(): self._solved.flagged(flag) for flag in Flag}
         return {name: self._solved.shaped(where) for name, where in raised.items() if where.any()}
 
@@ -167,18 +176,54 @@ class Fit(Presented):
     def interval(
         self, level: float = 0.95, method: str | None = None, *, clusters: Any = None
     ) -> dict[str, Interval]:
-        """A ``(low, high)`` pair for each parameter, with its ``.method``.
+        """An interval for each parameter.
 
-        The default is the profile likelihood, corrected for small samples. ``"hessian"`` and
-        ``"sandwich"`` give symmetric intervals at almost no cost; the last takes ``clusters``.
-        An end that the data do not bound, or that could not be found, is infinite.
+        Parameters
+        ----------
+        level
+            The chance that it holds the truth.
+        method
+            The default is the ``"profile"`` likelihood, corrected for small samples. ``"hessian"``
+            and ``"sandwich"`` give symmetric intervals at almost no cost.
+        clusters
+            For the sandwich: a label for each point, or a column name.
+
+        Returns
+        -------
+        dict of Interval
+            ``(low, high)``, each of shape (…), with its ``method``. An end that the data do not
+            bound, or that could not be found, is infinite.
+
+        Examples
+        --------
+        >>> low, high = fit.interval(0.68)["slope"]
         """
         return self._solved.gathered(fit_intervals.intervals(self._solved, level, method, clusters))
 
     def profile(
         self, name: str, values: ArrayLike | None = None, level: float = 0.95
     ) -> fit_intervals.Profile:
-        """The profile likelihood at ``values``, by default a range around the interval."""
+        """The profile likelihood of one parameter.
+
+        Parameters
+        ----------
+        name
+            The parameter.
+        values
+            Of shape (K,) or (…, K); by default 61 around the interval.
+        level
+            Of that interval.
+
+        Returns
+        -------
+        Profile
+            ``values`` and the deviance's ``rise`` at each, of shape (…, K), with the ``threshold``
+            at the interval's ends.
+
+        Examples
+        --------
+        >>> fit.profile("slope", [0.9, 1.0, 1.1]).rise
+        """
         return fit_intervals.profile(self._solved, name, values, level)
 
     def sandwich(self, clusters: Any = None) -> np.ndarray:
@@ -186,15 +231,40 @@ class Fit(Presented):
 
         It is HC3, or CR2 with ``clusters``. Where few rows or clusters carry a parameter, its
         interval needs more than 1.96 of these errors: ``interval(method="sandwich")`` has that.
+
+        Returns
+        -------
+        ndarray
+            Of shape (…, P, P), in the order of ``names``.
+
+        Examples
+        --------
+        >>> np.sqrt(np.diag(fit.sandwich(clusters=night)))
         """
         solved = self._solved
         scheme = fit_intervals.sandwich_scheme(solved, "sandwich", clusters)
         return solved.shaped(in_parameters(solved, fit_intervals.sandwich(solved, scheme)))
 
     def derive(self, function: OfParams | str, level: float = 0.95) -> Derived:
-        """``function(params)``, written with ``jax.numpy``, with its error to first order.
+        """A function of the parameters, with its error to first order.
 
-        It may return an array.
+        Parameters
+        ----------
+        function
+            A formula in the parameters' names, which may begin with ``name =``; or a function of the
+            dict of parameters, written with ``jax.numpy``, which may return an array.
+        level
+            Of the interval.
+
+        Returns
+        -------
+        Derived
+            ``value``, ``stderr`` and ``interval``, of shape (…) followed by the function's.
+
+        Examples
+        --------
+        >>> fit.derive("age = log(1 + slope)/1.42e-11")
+        >>> fit.derive(lambda p: jnp.cumsum(p["c"])).stderr
         """
         function, name = derived.named(self._solved, function)
         return Derived.of(derived.first_order(self._solved, function, level), name, level)
@@ -230,6 +300,15 @@ class Fit(Presented):
             Your own resamples, of shape (n, ``fit.n``).
         checkpoint, devices, dtype, progress
             As for the fit functions; ``devices`` and ``dtype`` default to the fit's.
+
+        Returns
+        -------
+        Bootstrap
+            Whose ``samples`` have the shape (…, n).
+
+        Examples
+        --------
+        >>> fit.bootstrap(10_000, seed=1).interval()["slope"]
         """
         job = self._solved.job
         method = method or ("pairs" if job.dataset.ycov is None else "residual")
@@ -248,11 +327,32 @@ class Fit(Presented):
     # The fitted mean
 
     def predict(self, *x: Any) -> np.ndarray:
-        """The fitted mean at ``x``: an array for each variable, or a dict or table of them."""
+        """The fitted mean at ``x``.
+
+        Parameters
+        ----------
+        x
+            An array for each variable, or a dict or table of them. In a batch the points lie on the
+            last axis, and other axes broadcast against the batch.
+
+        Returns
+        -------
+        ndarray
+            Of shape (…) followed by that of the points.
+
+        Examples
+        --------
+        >>> fit.predict(np.linspace(0, 10, 50))
+        """
         return self._solved.shaped(self._predict(x)[0])
 
     def predict_stderr(self, *x: Any) -> np.ndarray:
-        """The standard error of ``predict``, from the full covariance."""
+        """The standard error of ``predict``, in its shape, from the full covariance.
+
+        Examples
+        --------
+        >>> fit.predict(5.0), fit.predict_stderr(5.0)
+        """
         return self._solved.shaped(np.sqrt(self._predict(x)[1]))
 
     def band(
@@ -264,11 +364,28 @@ class Fit(Presented):
         method: str | None = None,
         clusters: Any = None,
     ) -> Interval:
-        """``(low, high)`` around ``predict``, point by point.
+        """A band around ``predict``, which holds point by point.
 
-        A ``"confidence"`` band holds the true mean. A ``"prediction"`` band holds a new point,
-        with the fitted scatter or noise and any measurement error ``yerr``. ``method="sandwich"``
-        and ``clusters`` are as for ``interval``.
+        Parameters
+        ----------
+        x
+            As for ``predict``.
+        kind
+            A ``"confidence"`` band holds the true mean. A ``"prediction"`` band holds a new point,
+            with the fitted scatter or noise.
+        yerr
+            That point's measurement error.
+        level, method, clusters
+            As for ``interval``.
+
+        Returns
+        -------
+        Interval
+            ``(low, high)``, each in the shape of ``predict``.
+
+        Examples
+        --------
+        >>> low, high = fit.band(xs, kind="prediction", yerr=0.5)
         """
         points, level = self._points_and_level(x, level)
         return bands.from_fit(self._solved, points, level, kind, yerr, method, clusters)
@@ -329,7 +446,7 @@ class Fit(Presented):
 
     @property
     def scatter_corrected(self) -> Any:
-        """The scatter that maximises the restricted likelihood, with less small-sample bias."""
+        """The restricted likelihood's scatter, of shape (…), which has less small-sample bias."""
         solved = self._solved
         if not solved.fits_scatter:
             return self.params["scatter"] if solved.form.has_scatter else 0 * self.deviance
@@ -339,22 +456,22 @@ class Fit(Presented):
 
     @property
     def chi2(self) -> Any:
-        """Σ r²/V where the given errors are all the noise; NaN where the noise is fitted."""
+        """Σ r²/V where the given errors are all the noise, and NaN where it is fitted; shape (…)."""
         return self._solved.shaped(_read_only(goodness.chi2(self._solved)))
 
     @property
     def p_value(self) -> Any:
-        """The chance of a ``chi2`` this large, if the model and the errors are right."""
+        """The chance of a ``chi2`` this large, if the model and the errors are right; shape (…)."""
         return self._solved.shaped(goodness.p_value(self._solved))
 
     @property
     def aic(self) -> Any:
-        """Akaike's criterion, to compare any models of the same y: lower is better."""
+        """Akaike's criterion, of shape (…), to compare any models of the same y: lower is better."""
         return self._solved.shaped(goodness.criterion(self._solved, 2.0))
 
     @property
     def bic(self) -> Any:
-        """The Bayesian criterion, which favours fewer parameters than ``aic`` does."""
+        """The Bayesian criterion, of shape (…), which favours fewer parameters than ``aic``."""
         solved = self._solved
         return solved.shaped(goodness.criterion(solved, np.log(solved.n)))
 

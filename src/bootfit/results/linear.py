@@ -11,15 +11,22 @@ from bootfit.results.fit import Fit
 
 
 class LinearFit(Fit):
-    """``params["scatter"]`` is the maximum-likelihood scatter along y."""
+    """A fitted line or plane. ``params["scatter"]`` is the maximum-likelihood scatter along y.
+
+    Examples
+    --------
+    >>> fit = bootfit.fit_line(x, y, dx, dy, rho=rho, likelihood="york")
+    >>> fit.mswd, fit.p_value
+    """
 
     @property
     def likelihood(self) -> str:
+        """The name of the one that was used, such as ``"conditional"``."""
         return self._solved.job.model.likelihood
 
     @property
     def scatter_perpendicular(self) -> Any:
-        """The scatter at right angles to the line or plane, in the data's units."""
+        """The scatter at right angles to the line or plane, in the data's units; shape (…)."""
         slopes = self._solved.fits["params"][:, 1 : self._solved.form.n_mean]
         return self.params.get("scatter", 0) / self._solved.shaped(
             np.sqrt(1 + np.sum(slopes**2, 1))

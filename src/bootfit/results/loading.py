@@ -36,6 +36,16 @@ def load(
 
     For a model of your own, pass its ``function`` or ``noise`` again to predict, profile or
     resample.
+
+    Returns
+    -------
+    Fit or Bootstrap
+        Whichever was saved, with its data.
+
+    Examples
+    --------
+    >>> fit.save("fit.npz")
+    >>> bootfit.load("fit.npz").interval()
     """
     _, version, content = read_archive(Path(path), storage.FIT, storage.BOOTSTRAP)
     job = storage.job_of(

@@ -21,10 +21,22 @@ class LocalForm(NamedTuple):
 
 
 class PolynomialFit(Fit):
-    """``params`` are about the origin. Far from it, copy ``local`` instead."""
+    """A fitted polynomial or surface.
+
+    ``params`` are about the origin. Far from it, copy ``local`` instead.
+
+    Examples
+    --------
+    >>> fit = bootfit.fit_surface(east, north, height, degree=2)
+    >>> fit.local.coefficients, fit.noise
+    """
 
     @cached_property
     def local(self) -> LocalForm:
+        """The polynomial in (x − centre) / scale, which survives rounding at any offset.
+
+        ``centre`` and ``scale`` have the shape (…, D), and each of ``coefficients`` (…).
+        """
         solved = self._solved
 
         def work(members: np.ndarray, width: int) -> tuple[np.ndarray, ...]:
@@ -54,5 +66,15 @@ class PolynomialFit(Fit):
 
         Of several, one inside the data is preferred: the highest maximum, else the lowest
         minimum, else a saddle. ``kind="minimum"`` or ``"saddle"`` puts that kind first.
+
+        Returns
+        -------
+        Peak
+            Its ``kind``; ``position`` and ``stderr`` by axis, of shape (…), with the height last;
+            and their ``cov``, of shape (…, D + 1, D + 1).
+
+        Examples
+        --------
+        >>> fit.peak().position["x"]
         """
         return find_peaks(self._solved, kind)

@@ -41,24 +41,62 @@ class Presented:
         raise NotImplementedError
 
     def summary(self, level: float = 0.95, method: str | None = None) -> str:
-        """A short table, rounded to the errors."""
+        """A short table, rounded to the errors. ``level`` and ``method`` are as for ``interval``.
+
+        Examples
+        --------
+        >>> print(fit.summary(level=0.68))
+        """
         return reports.text(self, level, method)
 
     def latex(self, level: float = 0.95, method: str | None = None) -> str:
+        """An equation for a line or plane, and otherwise a ``tabular``, as text.
+
+        The offsets on each value reach the ends of its interval at ``level``.
+
+        Examples
+        --------
+        >>> print(fit.latex(level=0.68))
+        """
         return reports.latex(self, level, method)
 
     def table(self, level: float | None = 0.95, method: str | None = None) -> Any:
-        """A pandas data frame with a row for each fit; ``level=None`` leaves out the intervals."""
+        """A pandas data frame with a row for each fit; ``level=None`` leaves out the intervals.
+
+        Returns
+        -------
+        pandas.DataFrame
+            With columns such as ``slope``, ``slope_stderr``, ``slope_low`` and ``slope_high``.
+
+        Examples
+        --------
+        >>> fits.table(method="hessian").to_csv("sites.csv")
+        """
         return reports.table(self, level, method)
 
     def plot(self, ax: Any = None, **options: Any) -> Any:
-        """A fit with its data, or a bootstrap's corner plot; ``bootfit.plots`` has the rest."""
+        """A fit with its data, or a bootstrap's corner plot; ``bootfit.plots`` has the rest.
+
+        Returns
+        -------
+        matplotlib.axes.Axes or matplotlib.figure.Figure
+            The axes of one panel, or the figure of several.
+
+        Examples
+        --------
+        >>> fit.plot(xlabel="dose", xscale="log").figure.savefig("fit.pdf")
+        """
         from bootfit import plots  # matplotlib is slow to import
 
         return plots.plot(self, ax, **options)
 
     def save(self, path: str | PathLike[str]) -> None:
-        """Write the result with its data to a file that ``bootfit.load`` opens."""
+        """Write the result with its data to a file that ``bootfit.load`` opens.
+
+        Examples
+        --------
+        >>> boot.save("boot.npz")
+        """
         write_archive(Path(path), *self._content())
 
     def __repr__(self) -> str:
