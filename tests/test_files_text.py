@@ -363,3 +363,34 @@ def test_a_text_file_needs_neither_astropy_nor_jax(tmp_path):
     )
     output = subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, text=True)
     assert output.strip() == "set()"
+
+
+def wide_lines(width=400):
+    header = ["name", *(f"c{k}" for k in range(1, width))]
+    return [header, *([f"s{r}", *(f"{r * r}.{k}" for k in range(1, width))] for r in range(6))]
+
+
+@pytest.mark.parametrize("keys", [["c200", "C399"], [201, 400], None])
+@pytest.mark.parametrize("cell", ["7", "", '"a, b"', '"a\nb"'])
+def test_a_wide_table(read, keys, cell):
+    lines = wide_lines()
+    lines[3][120] = cell
+    table = read("Title\n" + "\n".join(map(",".join, lines)), keys)
+    assert table["c200"].tolist() == [r * r + 0.2 for r in range(6)]
+    assert (table["c399"][5], table.locate(5)) == (25.399, f"line {8 + cell.count(chr(10))}")
+
+
+@pytest.mark.parametrize(
+    ("part", "cells", "message"),
+    [
+        (slice(120, 121), [], "line 7 has 399 cells"),
+        (slice(120, 120), ["1"], "line 7 has 401 cells"),
+        (slice(120, None), [], "line 7 has too few cells"),
+        (slice(1), ["Total"], "line 7 is labelled 'Total'"),
+    ],
+)
+def test_a_wide_table_is_checked_in_its_unused_columns(read, part, cells, message):
+    lines = wide_lines()
+    lines[-1][part] = cells
+    with pytest.raises(InputError, match=message):
+        read("\n".join(map(",".join, lines)), ["c200"])

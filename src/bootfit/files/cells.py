@@ -12,6 +12,7 @@ from bootfit.files.notation import Notation
 @dataclass(frozen=True)
 class Request:
     keys: tuple[Key, ...]  # every column that the user mentions
+    whole: bool  # whether the others are wanted too
     text_keys: tuple[Key, ...]  # those whose spelling matters
     missing: tuple[str, ...]
     encoding: str | None
@@ -31,7 +32,8 @@ class Cells:
     """A table before any filter or check.
 
     ``column(index, rows)`` is an array of stripped strings, or of numbers where the reader has
-    them already. ``free_form`` is true of the formats in which people add totals.
+    them already. ``loaded`` is for the formats in which people add totals: the columns that were
+    read, and in which to look for one.
     """
 
     names: Sequence[str]
@@ -40,7 +42,7 @@ class Cells:
     column: Callable[[int, slice], np.ndarray]
     locate: Callable[[int], str]
     notation: Notation
-    free_form: bool = False
+    loaded: Sequence[int] = ()
 
 
 def as_text(column: np.ndarray) -> np.ndarray:

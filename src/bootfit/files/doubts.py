@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from bootfit.errors import InputError
-from bootfit.files.names import loose
+from bootfit.files.names import all_loose, loose
 from bootfit.files.notation import typed_number
 from bootfit.files.rows import Row
 
@@ -66,7 +66,7 @@ def check_comments(
 
     ``rows`` spans the lines of the data.
     """
-    names = [loose(name) for name in header.cells[:width]] if header else []
+    names = all_loose(header.cells[:width]) if header else []
     plain_marks = {"#"}  # % opens a comment only where the file plainly uses it so
     commented_header = False
     for row in comments:

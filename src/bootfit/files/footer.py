@@ -20,8 +20,8 @@ def check_footer(cells: Cells, numbers: list[np.ndarray], kept: np.ndarray) -> N
     """Refuse a summary row that no filter drops. ``numbers`` are columns before filtering."""
     start = max(0, cells.n_rows - FOOTER_ROWS)
     has_words = False
-    for index, name in enumerate(cells.names):
-        tail = cells.column(index, slice(start, None))
+    for index in cells.loaded:
+        name, tail = cells.names[index], cells.column(index, slice(start, None))
         if tail.dtype.kind != "U":
             has_words |= bool(np.isnan(tail[-1]))  # a blank in place of a row's number
             continue

@@ -6,12 +6,11 @@ from collections import Counter
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
-from itertools import islice
 
 from bootfit.errors import InputError
 from bootfit.files.cells import Request
 from bootfit.files.doubts import check_first_row, check_header
-from bootfit.files.names import loose, numbered_name
+from bootfit.files.names import all_loose, loose, numbered_name
 from bootfit.files.notation import (
     BLANK_MARKERS,
     Notation,
@@ -32,6 +31,10 @@ from bootfit.files.rows import (
 )
 
 SAMPLE_ROWS = 300
+#: A line counts as one more row of the sample for each so many characters, up to ``LONG_ROW`` rows.
+ROW_LENGTH, LONG_ROW = 2000, 25
+#: Of a table with more columns than twice this, only so many at each end show its layout.
+EDGE = 50
 EXCEL_HINT = re.compile(r'"?sep=(.)"?\1*')
 IDENTIFIER = re.compile(r"[+-]?\d{16,}")
 # A limit or a flagged value marks a row as data, to be reported and never taken for a header.
@@ -48,7 +51,8 @@ class Layout:
     delimiter: str
     names: list[str]
     units: list[str]
-    numeric: list[int]  # the columns that mostly hold numbers
+    loaded: list[int]  # the columns worth reading
+    numeric: list[int]  # those that mostly hold numbers
     identifiers: list[int]  # those with whole numbers too long for a double
     first_line: int  # of the data
     notation: Notation
@@ -57,18 +61,20 @@ class Layout:
 
 def find_layout(lines: list[str], request: Request) -> Layout:
     """The layout under the delimiter with which the first lines look most like a table."""
-    filled = (n for n, line in enumerate(lines, 1) if line.strip() and not COMMENT.match(line))
-    lines, stated = lines[: max(islice(filled, SAMPLE_ROWS), default=0)], request.delimiter
+    lines, stated = lines[: _sample_length(lines)], request.delimiter
     if lines and (hint := EXCEL_HINT.fullmatch(lines[0])):
         stated, lines[0] = stated or hint[1], ""
-    present = [mark for mark in DELIMITERS if mark in "".join(lines) or mark in (",", SPACES)]
+    text = "".join(lines)
+    present = [mark for mark in DELIMITERS if mark in text or mark in (",", SPACES)]
     samples, complaints = [], []
     for delimiter in [stated] if stated else present:
         try:
             samples.append(Sample(lines, delimiter, request))
         except InputError as error:  # quotation marks make sense only under the right delimiter
             complaints.append(error)
-    if not stated and any(SPACED_CELL.search(" ".join(line[:2000].split())) for line in lines):
+    if not stated and any(
+        SPACED_CELL.search(" ".join(line[:ROW_LENGTH].split())) for line in lines
+    ):
         with suppress(InputError):  # only a header can show that such a space is within a cell
             if (sample := Sample(lines, JOINED, request)).headed:
                 samples.append(sample)
@@ -77,6 +83,16 @@ def find_layout(lines: list[str], request: Request) -> Layout:
         raise complaints[0]
     contenders = [sample for sample in samples if 2 * len(sample.typical) >= most]
     return max(contenders, key=Sample.plausibility).layout()
+
+
+def _sample_length(lines: list[str]) -> int:
+    rows = last = 0
+    for number, line in enumerate(lines, 1):
+        if rows >= SAMPLE_ROWS:
+            break
+        if line.strip() and not COMMENT.match(line):
+            rows, last = rows + min(1 + len(line) // ROW_LENGTH, LONG_ROW), number
+    return last
 
 
 @lru_cache(maxsize=1 << 14)  # every candidate delimiter asks about much the same cells
@@ -95,7 +111,8 @@ class Sample:
         self.delimiter, self.request = delimiter, request
         self.rows = split_rows(lines, delimiter)
         self.comments = list(split_comments(lines, delimiter))
-        with_numbers = [row for row in self.rows if any(map(_is_number, row.cells))]
+        self.asked = self._places_of_keys()
+        with_numbers = [row for row in self.rows if any(map(_is_number, self._seen(row)))]
         # On a tie the later rows win, since titles come first.
         lengths = Counter(len(row.cells) for row in reversed(with_numbers))
         self.length = max(lengths, key=lengths.__getitem__, default=0)
@@ -103,7 +120,7 @@ class Sample:
         self.width = max((row.filled_width for row in self.typical), default=0)
         self.numeric = [
             i
-            for i in range(self.width)
+            for i in self._examined(self.width)
             if sum(_is_number(row.cells[i]) for row in self.typical)
             > sum(self._is_word(row.cells[i]) for row in self.typical)
         ]
@@ -118,7 +135,7 @@ class Sample:
             self.length > 1,
             self.headed,
             len(self.typical),
-            len(self.numeric) == self.width,
+            self._all_numeric,
         )
 
     def layout(self) -> Layout:
@@ -151,6 +168,7 @@ class Sample:
             delimiter=self.delimiter,
             names=[name or numbered_name(i) for i, name in enumerate(names)],
             units=[*units, *[""] * width][:width],
+            loaded=self._examined(width),
             numeric=self.numeric,
             identifiers=[
                 i
@@ -161,6 +179,28 @@ class Sample:
             notation=self.request.notation(decimal),
             header=header,
         )
+
+    def _places_of_keys(self) -> set[int]:
+        """Every column that the request may mean, whichever row proves to be the header."""
+        keys = {loose(str(key)) for key in self.request.keys}
+        places = {int(n) - 1 for key in keys if (n := key.removeprefix("col")).isdecimal()}
+        for row in self.rows + self.comments:
+            if len(row.cells) > EDGE and not keys.isdisjoint(names := all_loose(row.cells)):
+                places |= {i for i, name in enumerate(names) if name in keys}
+        return places
+
+    def _examined(self, width: int) -> list[int]:
+        if self.request.whole or width <= 2 * EDGE:
+            return list(range(width))
+        asked = (i for i in self.asked if 0 <= i < width)
+        return sorted({*range(EDGE), *range(width - EDGE, width), *asked})
+
+    def _seen(self, row: Row) -> list[str]:
+        return [row.cells[i] for i in self._examined(len(row.cells))]
+
+    @property
+    def _all_numeric(self) -> bool:
+        return self.numeric == self._examined(self.width)
 
     def _is_word(self, cell: str) -> bool:
         blank = cell.lower() in BLANK_MARKERS or cell in self.request.missing
@@ -179,9 +219,10 @@ class Sample:
         return self._fits(row) and words > 0 and not numbers
 
     def _is_units(self, row: Row) -> bool:
-        words = [cell for cell in row.cells if self._is_word(cell)]
+        cells = self._seen(row)
+        words = [cell for cell in cells if self._is_word(cell)]
         known = sum(UNIT.fullmatch(word) is not None for word in words)
-        only_units = known == sum(cell not in ("", "-") for cell in row.cells)
+        only_units = known == sum(cell not in ("", "-") for cell in cells)
         return only_units or (self._is_heading(row) and 2 * known >= len(words))
 
     def _first_data_line(self, after: int = 0) -> float:
@@ -196,7 +237,7 @@ class Sample:
             if isinstance(key, str) and not (key.isdecimal() and int(key) <= self.length)
         }
         plain, commented = (
-            [row for row in rows if wanted and wanted <= set(map(loose, row.cells))]
+            [row for row in rows if wanted and wanted <= set(all_loose(row.cells))]
             for rows in (self.rows, self.comments)
         )
         # A title may hold the names too, so take the last such row above the data.
@@ -231,14 +272,14 @@ class Sample:
             (
                 i
                 for i, row in enumerate(rows)
-                if 2 * sum(map(_is_number, row.cells)) >= len(row.cells)
+                if 2 * sum(map(_is_number, cells := self._seen(row))) >= len(cells)
                 or (self._fits(row) and (self._count(row)[0] or not self._count(row)[1]))
             ),
             0,
         )
         if self.header is None and start and rows[start - 1].filled_width > 1:
             above = rows[start - 1]
-            split_names = len(above.cells) < self.width and len(self.numeric) < self.width
+            split_names = len(above.cells) < self.width and not self._all_numeric
             adjacent = above.line + 1 == rows[start].line
             empty_cells = adjacent and 0 < len(above.cells) - self.width <= 2
             if split_names or empty_cells or self.delimiter not in (SPACES, GAPS):

@@ -20,6 +20,11 @@ def loose(name: str) -> str:
     return folded.replace("{", "").replace("}", "")
 
 
+def all_loose(names: Sequence[str]) -> list[str]:
+    """``loose`` of names that are already stripped, in one pass, as there may be thousands."""
+    return loose("\0".join(names)).split("\0")
+
+
 def numbered_name(index: int) -> str:
     return f"col{index + 1}"
 

@@ -132,7 +132,9 @@ def typed_number(text: str) -> float | None:
 
 def is_measurement(cell: str) -> bool:
     """Whether a cell holds an error or a limit, with either decimal mark."""
-    return bool(MARKED.search(cell) and (POINT.measurement(cell) or COMMA.measurement(cell)))
+    return bool(
+        MARKED.search(cell, 0, 100) and (POINT.measurement(cell) or COMMA.measurement(cell))
+    )
 
 
 def _numbers_in(cell: str) -> list[str]:

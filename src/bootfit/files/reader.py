@@ -79,6 +79,7 @@ def read_table(
     filters = [Filter.parse(expression) for expression in _several(where)]
     request = Request(
         keys=(*number_keys, *label_keys, *(rule.column for rule in filters)),
+        whole=columns is None,
         text_keys=(*label_keys, *(rule.column for rule in filters if rule.needs_spelling)),
         missing=tuple(str(marker).strip() for marker in _several(missing)),
         encoding=encoding,
@@ -135,7 +136,7 @@ def _select(
         unjudged.append((index, bad))
     hopeful = [i for i in optional if not _starts_with_text(cells, i, kept)]
     parsed = {i: cells.notation.numbers(_column(cells, i)) for i in required + hopeful}
-    if cells.free_form:
+    if cells.loaded:
         check_footer(cells, [values for values, _ in parsed.values()], kept)
     for index, bad in unjudged:
         refuse_bad_cells(cells, index, bad & kept)

@@ -58,29 +58,31 @@ def parse(stream: Any, delimiter: str, **options: Any) -> Any:
 
 
 def parse_lines(
-    lines: Sequence[str], delimiter: str, first: int = 1, width: int = 0, **options: Any
+    lines: Sequence[str],
+    delimiter: str,
+    first: int = 1,
+    width: int = 0,
+    loaded: Sequence[int] = (),
+    **options: Any,
 ) -> tuple[Any, np.ndarray]:
     """The rows from line ``first`` on, each closed by ``END``, and the line on which each starts.
 
     Comments, ruled lines and empty rows are left out. ``width`` is the number of columns, or 0
-    for a sample, which may have been cut in the middle of a quotation.
+    for a sample, which may have been cut in the middle of a quotation. Of those columns,
+    only the ``loaded`` ones need be in the result.
     """
-    skipped = re.compile(rf'{COMMENT.pattern}|{DECORATION}$|(?:[\s{re.escape(delimiter)}]|"")*$')
-    numbers = [n for n, line in enumerate(lines, 1) if n >= first and not skipped.match(line)]
-    separator = delimiter if len(delimiter.encode()) == 1 else "\t"
-    kept = [_separated(lines[n - 1], delimiter, separator) for n in numbers]
+    numbers, kept, separator = _content(lines, delimiter, first)
     longest = max((line.count(separator) + 1 for line in kept), default=0)
     line_end = f"{separator}{END}\n"
     # The quotation mark of a spare last row closes any that is still open, and is text otherwise.
-    spare = f"NaN{separator}" * width + f'{END}"'
-    frame = parse(
-        io.BytesIO(line_end.join([*kept, spare]).encode()),
-        separator,
-        names=range(max(longest, width) + 1),
-        index_col=False,
-        low_memory=False,  # or a column's type would change from one piece to the next
-        **options,
-    )
+    spare = f"NaN{separator}" * max(longest, width) + f'{END}"'
+    content, names = line_end.join([*kept, spare]).encode(), range(max(longest, width) + 1)
+    # In pieces, a column's type would change from one to the next.
+    options |= {"names": names, "index_col": False, "low_memory": False}
+    used = [*loaded, *names[width:]] if len(loaded) < width else None
+    frame = parse(io.BytesIO(content), separator, usecols=used, **options)
+    if used and len(frame) <= len(kept):  # the line breaks may be in any column
+        frame = parse(io.BytesIO(content), separator, **options)
     spans = np.ones(len(frame), int)
     if len(frame) <= len(kept):  # some quoted cells run over several lines
         for row, cells in enumerate(frame.to_numpy().tolist()):
@@ -100,17 +102,30 @@ def parse_lines(
     return frame[:-1], np.array(numbers, int)[(np.cumsum(spans) - spans)[:-1]]
 
 
+def _content(lines: Sequence[str], delimiter: str, first: int) -> tuple[list[int], list[str], str]:
+    """The numbers of the lines that hold cells, those lines, and what now separates their cells."""
+    skipped = re.compile(rf'{COMMENT.pattern}|{DECORATION}$|(?:[\s{re.escape(delimiter)}]|"")*$')
+    numbers = [n for n, line in enumerate(lines, 1) if n >= first and not skipped.match(line)]
+    separator = delimiter if len(delimiter.encode()) == 1 else "\t"
+    return numbers, [_separated(lines[n - 1], delimiter, separator) for n in numbers], separator
+
+
 def cells_of(row: list[Any]) -> list[Any]:
     """The cells that a row of ``parse_lines`` had in the file."""
     return row[: row.index(END)] if END in row else row
 
 
 def split_rows(lines: Sequence[str], delimiter: str) -> list[Row]:
-    frame, numbers = parse_lines(lines, delimiter, dtype=object)
-    return [
-        Row(number, [cell.strip() for cell in cells_of(cells)])
-        for number, cells in zip(numbers.tolist(), frame.to_numpy().tolist(), strict=True)
-    ]
+    numbers, kept, separator = _content(lines, delimiter, 1)
+    # pandas has a price for each column, so it is kept for quotes that change where cells end.
+    mark = re.escape(separator)
+    quoted = re.compile(rf'"(?<![^{mark}]")([^"{mark}]+)"(?![^{mark}])')
+    kept = [quoted.sub(r"\1", line) for line in kept]
+    rows = [line.split(separator) for line in kept]
+    if any('"' in line for line in kept):
+        frame, starts = parse_lines(lines, delimiter, dtype=object)
+        numbers, rows = starts.tolist(), list(map(cells_of, frame.to_numpy().tolist()))
+    return [Row(n, list(map(str.strip, cells))) for n, cells in zip(numbers, rows, strict=True)]
 
 
 def split_comments(lines: Sequence[str], delimiter: str) -> Iterator[Row]:

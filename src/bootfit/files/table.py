@@ -1,6 +1,7 @@
 """The table that :func:`read_table` returns."""
 
 import copy
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
@@ -38,10 +39,12 @@ class Table(Mapping[str, np.ma.MaskedArray]):
     ) -> None:
         self._file_names, self._locate, self._kept = list(cells.names), cells.locate, kept
         # A mapping needs distinct keys, so columns that share a name carry their number.
+        counts = Counter(self._file_names)
         self._names = [
-            f"{name} (column {i})" if self._file_names.count(name) > 1 else name
+            f"{name} (column {i})" if counts[name] > 1 else name
             for i, name in enumerate(self._file_names, 1)
         ]
+        self._numbers = {name: i for i, name in enumerate(self._names, 1)}
         self._columns = {self._names[i]: column for i, column in columns.items()}
         self.units = {self._names[i]: cells.units[i] for i in columns if cells.units[i]}
         self.n_rows = int(np.count_nonzero(kept))
@@ -49,11 +52,11 @@ class Table(Mapping[str, np.ma.MaskedArray]):
 
     def name(self, key: Key) -> str:
         """The name that the file gives a column, or ``col1``, ``col2``, ... if it gives none."""
-        return str(key) if key in self._names else self._names[find_column(self._file_names, key)]
+        return str(key) if key in self._numbers else self._names[find_column(self._file_names, key)]
 
     def number(self, key: Key) -> int:
         """A column's place in the file, from 1."""
-        return self._names.index(self.name(key)) + 1
+        return self._numbers[self.name(key)]
 
     def locate(self, row: int) -> str:
         """Where a 0-based row of this table is in the file, such as ``"line 17"``."""

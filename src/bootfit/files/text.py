@@ -10,7 +10,7 @@ import numpy as np
 from bootfit.errors import InputError
 from bootfit.files.cells import Cells, Request
 from bootfit.files.doubts import check_comments
-from bootfit.files.layout import SAMPLE_ROWS, Layout, find_layout
+from bootfit.files.layout import ROW_LENGTH, SAMPLE_ROWS, Layout, find_layout
 from bootfit.files.names import find_column
 from bootfit.files.notation import BLANK_MARKERS
 from bootfit.files.rows import (
@@ -18,7 +18,6 @@ from bootfit.files.rows import (
     END,
     GAPS,
     JOINED,
-    cells_of,
     parse,
     parse_lines,
     split_comments,
@@ -33,7 +32,9 @@ def read_text(source: Source, request: Request) -> Cells:
     def from_lines() -> Cells:
         return read_lines(_without_frame(decode_lines(source.read(), request.encoding)), request)
 
-    if source.size >= LARGE_BYTES:
+    # pandas checks a row's length only if it converts every column, which the lines avoid.
+    wide = not request.whole and max(map(len, source.head.splitlines())) > ROW_LENGTH
+    if source.size >= LARGE_BYTES and not wide:
         with suppress(InputError):  # the lines will show what is wrong, and where
             lines = decode_lines(source.head[: source.head.rfind(b"\n") + 1], request.encoding)
             layout = find_layout(lines, request)
@@ -53,7 +54,7 @@ def read_lines(lines: list[str], request: Request, place: str = "line") -> Cells
     layout = find_layout(lines, request)
     width = len(layout.names)
     frame, numbers = parse_lines(
-        lines, layout.delimiter, layout.first_line, width, **_types(layout, request)
+        lines, layout.delimiter, layout.first_line, width, layout.loaded, **_types(layout, request)
     )
     _check_lengths(frame, numbers, lines, width, place)
     comments = split_comments(lines, layout.delimiter)
@@ -69,7 +70,7 @@ def _types(layout: Layout, request: Request) -> dict[str, Any]:
     markers |= {"NaN", *(marker for marker in request.missing if not marker[-1:].isdigit())}
     return {
         "decimal": layout.notation.decimal,
-        "dtype": {i: object for i in range(len(layout.names)) if i not in plain} or None,
+        "dtype": {i: object for i in layout.loaded if i not in plain} or None,
         "na_values": dict.fromkeys(plain, markers),
     }
 
@@ -98,12 +99,13 @@ def _is_regular(frame: Any, layout: Layout, preamble: list[str]) -> bool:
 def _check_lengths(
     frame: Any, numbers: np.ndarray, lines: list[str], width: int, place: str
 ) -> None:
-    beyond = frame.iloc[:, width:].to_numpy(object, na_value="")
+    beyond = frame.loc[:, width:].to_numpy(object, na_value="")
     ends = beyond == END
     if (misfits := ~ends.any(1) | (~ends & (beyond != "")).any(1)).any():
         row = int(misfits.argmax())
+        count = next((i for i, cell in frame.iloc[row].items() if cell == END), "too few")
         raise InputError(
-            f"{place} {numbers[row]} has {len(cells_of(list(frame.iloc[row])))} cells where the "
+            f"{place} {numbers[row]} has {count} cells where the "
             f"table has {width}, so their columns are ambiguous: {lines[numbers[row] - 1][:80]!r}; "
             "fill gaps with NaN, quote cells that contain the separator, put # before a note or "
             "a total, or give --delimiter"
@@ -123,7 +125,7 @@ def _cells(frame: Any, layout: Layout, locate: Callable[[int], str]) -> Cells:
         ]  # a gap's code is -1
 
     return Cells(
-        layout.names, layout.units, len(frame), column, locate, layout.notation, free_form=True
+        layout.names, layout.units, len(frame), column, locate, layout.notation, layout.loaded
     )
 
 
