@@ -8,11 +8,11 @@ import numpy as np
 import bootfit
 from bootfit.command.outputs import require_writable, save_figure
 
-TRUTHS = {"intercept": 20.0, "slope": 2.0, "scatter": 3.0}
-PIVOT, POINTS, OUTLIERS, REPLICATES = 10.0, 200, 8, 10_000
+TRUTHS = {"intercept": 20.0, "slope": 2.0}
+PIVOT, SCATTER, POINTS, OUTLIERS, REPLICATES = 10.0, 3.0, 200, 8, 10_000
 STORY = f"""\
-Simulated: {POINTS} points on y = 20 + 2 (x - 10), with a scatter of 3. The errors in x are quoted as
-20% of the measured value, which biases the usual fits, and {OUTLIERS} points are outliers.
+Simulated: {POINTS} points on y = 20 + 2 (x - 10), with some scatter and {OUTLIERS} outliers.
+The errors in x are quoted as 20% of the measured value, which biases the usual fits.
 
 >>> fit = bootfit.fit_line(x, y, xerr, yerr, pivot=10, robust=True)
 >>> fit.bootstrap({REPLICATES:_})
@@ -43,7 +43,7 @@ def survey() -> tuple[np.ndarray, ...]:
     mean = TRUTHS["intercept"] + TRUTHS["slope"] * (true_x - PIVOT)
     x, y = (
         random.normal(true_x, 0.2 * true_x),
-        random.normal(mean, np.hypot(TRUTHS["scatter"], yerr)),
+        random.normal(mean, np.hypot(SCATTER, yerr)),
     )
     y[:OUTLIERS] += random.choice([-1, 1], OUTLIERS) * random.uniform(20, 40, OUTLIERS)
     return x, y, 0.2 * x, yerr

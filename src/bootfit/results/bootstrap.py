@@ -200,8 +200,8 @@ class Bootstrap(Presented):
         Parameters
         ----------
         function
-            A formula, as for ``Fit.derive``, or a function that sees one replicate at a time; written
-            with ``jax.numpy`` it is far quicker. A replicate in which it is NaN counts as failed.
+            A formula, as for ``Fit.derive``, or a function that sees one replicate at a time;
+            written with ``jax.numpy`` it is far quicker. A replicate in which it is NaN has failed.
         level, method
             As for ``interval``.
 

@@ -9,7 +9,6 @@ import jax
 import numpy as np
 from numpy.typing import ArrayLike
 
-from bootfit.batch import statistics
 from bootfit.batch.designs import Scheme
 from bootfit.batch.devices import Devices, Placement
 from bootfit.batch.job import select
@@ -19,12 +18,9 @@ from bootfit.core.data import Data
 from bootfit.core.status import Flag, Status
 from bootfit.errors import FitError, InputError
 from bootfit.inference import (
-    bands,
     derived,
     fit_intervals,
     goodness,
-    inversion,
-    predictions,
     storage,
 )
 from bootfit.inference.corrections import in_parameters
@@ -37,6 +33,7 @@ from bootfit.inference.solved import Solved
 from bootfit.models.base import Model
 from bootfit.results.bootstrap import Bootstrap
 from bootfit.results.derived import Derived
+from bootfit.results.mean import FittedMean
 from bootfit.results.presentation import Presented, status_names
 
 _INPUT_STATUSES = (
@@ -48,7 +45,7 @@ _INPUT_STATUSES = (
 )
 
 
-class Fit(Presented):
+class Fit(FittedMean, Presented):
     """The result of a fit, or of a batch of fits. It prints as a table.
 
     Shapes are written with … for the batch's ``shape``; a single fit has scalars. ``fit[key]`` is
@@ -138,13 +135,6 @@ class Fit(Presented):
         """The rows that a single fit used, as arrays."""
         self._require_single("data")
         return select(self._solved.job.dataset.take(np.zeros(1, int)), np.s_[0, : self.n])
-
-    @property
-    def labels(self) -> dict[str, str]:
-        """For each variable and then y, by argument: its column name and unit, for an axis."""
-        columns = self._solved.job.dataset.columns
-        shown = [*predictions.variables(self._solved, columns.x), *jax.tree.leaves(columns.y)]
-        return {c.argument: (c.name or c.argument) + f" [{c.unit}]" * bool(c.unit) for c in shown}
 
     def __getitem__(self, key: Any) -> Self:
         """One fit of a batch: by its label with ``by=``, otherwise by its index."""
@@ -251,8 +241,8 @@ class Fit(Presented):
         Parameters
         ----------
         function
-            A formula in the parameters' names, which may begin with ``name =``; or a function of the
-            dict of parameters, written with ``jax.numpy``, which may return an array.
+            A formula in the parameters' names, which may begin with ``name =``; or a function of
+            the dict of parameters, written with ``jax.numpy``, which may return an array.
         level
             Of the interval.
 
@@ -324,126 +314,6 @@ class Fit(Presented):
         placement = job.placement if devices is None else Placement.choose(devices)
         return Bootstrap.run(self, scheme, n, Run(placement, checkpoint, progress), dtype)
 
-    # The fitted mean
-
-    def predict(self, *x: Any) -> np.ndarray:
-        """The fitted mean at ``x``.
-
-        Parameters
-        ----------
-        x
-            An array for each variable, or a dict or table of them. In a batch the points lie on the
-            last axis, and other axes broadcast against the batch.
-
-        Returns
-        -------
-        ndarray
-            Of shape (…) followed by that of the points.
-
-        Examples
-        --------
-        >>> fit.predict(np.linspace(0, 10, 50))
-        """
-        return self._solved.shaped(self._predict(x)[0])
-
-    def predict_stderr(self, *x: Any) -> np.ndarray:
-        """The standard error of ``predict``, in its shape, from the full covariance.
-
-        Examples
-        --------
-        >>> fit.predict(5.0), fit.predict_stderr(5.0)
-        """
-        return self._solved.shaped(np.sqrt(self._predict(x)[1]))
-
-    def band(
-        self,
-        *x: Any,
-        level: float = 0.95,
-        kind: str = "confidence",
-        yerr: ArrayLike = 0.0,
-        method: str | None = None,
-        clusters: Any = None,
-    ) -> Interval:
-        """A band around ``predict``, which holds point by point.
-
-        Parameters
-        ----------
-        x
-            As for ``predict``.
-        kind
-            A ``"confidence"`` band holds the true mean. A ``"prediction"`` band holds a new point,
-            with the fitted scatter or noise.
-        yerr
-            That point's measurement error.
-        level, method, clusters
-            As for ``interval``.
-
-        Returns
-        -------
-        Interval
-            ``(low, high)``, each in the shape of ``predict``.
-
-        Examples
-        --------
-        >>> low, high = fit.band(xs, kind="prediction", yerr=0.5)
-        """
-        points, level = self._points_and_level(x, level)
-        return bands.from_fit(self._solved, points, level, kind, yerr, method, clusters)
-
-    def invert(self, y: Any, yerr: Any = None, level: float = 0.95, *, repeats: int = 1) -> Derived:
-        """The x at which the mean is ``y``: a new reading, taken through a calibration curve.
-
-        The interval holds every x whose prediction band holds the reading, which for a line is
-        Fieller's. An end is infinite where the curve is too flat to bound it.
-
-        Parameters
-        ----------
-        y
-            Readings, of any shape. In a batch they lie on the last axis, and any other axes
-            broadcast against the batch, as x does in ``predict``.
-        yerr
-            A reading's 1σ error, or ``bootfit.relative``. By default it is the rows' own, if
-            that is constant or relative; or, if they had none, the noise that the fit found.
-            A scatter that was fitted beside the errors is always added.
-        level
-            Of the interval.
-        repeats
-            How many readings each y is the mean of.
-
-        Returns
-        -------
-        Derived
-            ``value``, ``stderr`` and ``interval``, of shape (…, *readings). The value is NaN if
-            the curve does not reach the reading, or meets it at several x within the data;
-            ``interval.note`` says which.
-
-        Examples
-        --------
-        >>> sample = bootfit.fit_line(concentration, absorbance).invert(0.42)
-        >>> sample.value, sample.stderr, sample.interval
-        """
-        name = next(iter(self.labels.values()), "x")
-        return Derived.of(inversion.invert(self._solved, y, yerr, level, repeats), name, level)
-
-    def _points_and_level(self, x: tuple[Any, ...], level: float) -> tuple[list[np.ndarray], float]:
-        if len(x) == len(self.labels) and np.ndim(x[-1]) == 0:
-            # One more argument than there are variables is the level.
-            x, level = x[:-1], x[-1]
-        return predictions.read_points(self._solved, x), level
-
-    @cached_property
-    def residuals(self) -> np.ndarray:
-        """Observed minus fitted, in the shape of the input; NaN where a point was left out."""
-        return predictions.for_each_row(self._solved, statistics.residuals)
-
-    @property
-    def outlier_weights(self) -> np.ndarray:
-        """Each point's weight in a robust fit, from 1 on the fit down to 0 far from it.
-
-        It is NaN for limits and points left out, and 1 for the rest if the fit is not robust.
-        """
-        return predictions.for_each_row(self._solved, statistics.outlier_weights)
-
     @property
     def scatter_corrected(self) -> Any:
         """The restricted likelihood's scatter, of shape (…), which has less small-sample bias."""
@@ -456,12 +326,12 @@ class Fit(Presented):
 
     @property
     def chi2(self) -> Any:
-        """Σ r²/V where the given errors are all the noise, and NaN where it is fitted; shape (…)."""
+        """Σ r²/V, of shape (…), where the given errors are all the noise; otherwise NaN."""
         return self._solved.shaped(_read_only(goodness.chi2(self._solved)))
 
     @property
     def p_value(self) -> Any:
-        """The chance of a ``chi2`` this large, if the model and the errors are right; shape (…)."""
+        """The chance of a ``chi2`` this large if the model and errors are right; shape (…)."""
         return self._solved.shaped(goodness.p_value(self._solved))
 
     @property
@@ -474,9 +344,6 @@ class Fit(Presented):
         """The Bayesian criterion, of shape (…), which favours fewer parameters than ``aic``."""
         solved = self._solved
         return solved.shaped(goodness.criterion(solved, np.log(solved.n)))
-
-    def _predict(self, x: tuple[Any, ...]) -> np.ndarray:
-        return predictions.predict(self._solved, predictions.read_points(self._solved, x))
 
     def _require_single(self, what: str) -> None:
         if self.shape:
