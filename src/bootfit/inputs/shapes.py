@@ -1,5 +1,6 @@
 """Broadcasting columns into fits × points, and padding the points to a few sizes."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 from math import prod
 
@@ -85,6 +86,10 @@ def select_members(column: Column, batch: tuple[int, ...], members: np.ndarray) 
 
     mask = None if column.mask is None else select(column.mask)
     return replace(column, values=select(column.values), mask=mask)
+
+
+def split(items: np.ndarray, size: int) -> Iterator[np.ndarray]:
+    return (items[first : first + size] for first in range(0, len(items), size))
 
 
 def padded_size(n: int, *, coarse: bool = False) -> int:
