@@ -118,6 +118,7 @@ def test_a_spelled_date_is_read_rightly_or_called_ambiguous(moments, day, time, 
         ({"x": ["3/25/65"] * 4 + ["3/25/72"]}, "century"),
         ({"x": ["2008-09", "2009-10", "2010-11", "2011-12", "2007-08"]}, "pair of years"),
         ({"x": ["22:00:00", "23:00:00", "00:00:00", "01:00:00", "02:00:00"]}, "next day"),
+        ({"x": ["2021-03-25 10:00 EST"] * 5}, "not a date as it stands"),
         ({"x": ["1:30"] * 5}, "hours or minutes"),
         ({"x": np.arange(5).astype("m8[M]")}, "no fixed length"),
         ({"x": [*DATES[:4], np.datetime64("NaT")]}, "NaN at row 4"),
@@ -145,6 +146,13 @@ def test_a_line_says_its_zero_and_predicts_at_dates(tmp_path):
         for at in ("2021-04-04 12:00", datetime(2021, 4, 4, 12), 10.5, timedelta(10.5)):
             assert same.predict(at) == approx(0.8 + 2.1 * 10.5)
     assert np.array(fit.band(DATES[2:])) == approx(np.array(fit.band(X[2:])))
+
+
+def test_numbers_that_may_be_dates_get_a_note():
+    table = {"day": [20210329, 20210330, 20210331, 20210401, 20210402], "date": 44280 + X}
+    assert "YYYYMMDD" in fit_line("day", Y, yerr=0.5, data=table).notes[0]
+    assert "spreadsheet" in fit_line("date", Y, yerr=0.5, data=table).notes[0]
+    assert fit_line("mjd", Y, yerr=0.5, data={"mjd": 44280 + X}).notes == []
 
 
 def test_a_pivot_is_a_date_or_days_from_the_first():

@@ -94,7 +94,7 @@ class Notation:
 
     def complaint(self, cell: str) -> str:
         """Why a cell is not a number, and the remedy."""
-        if doubt := doubt_about(cell.replace(",", ".")):
+        if doubt := doubt_about(cell.translate(SWAP_MARKS) if self.decimal == "," else cell):
             return f"{cell!r} {doubt}"
         if self.measurement(cell):
             return f"{cell!r} is a limit that may or may not pass the filter; change the filter"

@@ -8,7 +8,8 @@ import numpy as np
 from bootfit.batch import statistics
 from bootfit.core.status import Flag, Status
 from bootfit.inference.solved import Solved
-from bootfit.inputs.dates import epoch_of
+from bootfit.inputs.columns import Column
+from bootfit.inputs.dates import disguised_date, epoch_of
 from bootfit.inputs.sentinels import find_sentinel
 from bootfit.models.rows import by_axis
 
@@ -48,6 +49,16 @@ def _dates(solved: Solved) -> Iterator[str]:
     for column in jax.tree.leaves((columns.x, columns.y)):
         if epoch_of(column.unit):
             yield f"{column.title} is in {column.unit}."
+        elif not column.unit and (kind := disguised_date(_first_values(column), column.name)):
+            yield (
+                f"{column.title} was fitted as plain numbers, but may be dates {kind}; if so, "
+                "write them as YYYY-MM-DD."
+            )
+
+
+def _first_values(column: Column) -> np.ndarray:
+    values = column.values.flat[:1000]
+    return values if column.mask is None else values[~column.mask.flat[:1000]]
 
 
 def _moved_errors(solved: Solved) -> Iterator[str]:

@@ -54,6 +54,23 @@ def in_days(times: Times, mask: np.ndarray | None, title: str) -> tuple[np.ndarr
     return np.asarray(days_between(epoch.instant, values)), epoch.unit
 
 
+def disguised_date(values: np.ndarray, name: str) -> str:
+    """What these plain numbers would be as dates, if they look like some; else the empty string."""
+    values = values[np.isfinite(values)].astype(float)
+    if values.size < 3:
+        return ""
+    month, day = values // 100 % 100, values % 100
+    in_calendar = (month >= 1) & (month <= 12) & (day >= 1) & (day <= 31) & (day % 1 == 0)
+    if np.all(in_calendar & (values > 1800e4) & (values < 2200e4)):
+        return "written as YYYYMMDD, which jump at the end of each month"
+    # Such numbers are also modified Julian dates, so only the name can raise the doubt.
+    if re.fullmatch(r"(?i)(.*[_ ])?(date|datum|datetime|timestamp)", name) and np.all(
+        (values > 2e4) & (values < 5.5e4)
+    ):
+        return "that a spreadsheet saved as days since 1899-12-30"
+    return ""
+
+
 def native_times(value: Any) -> Times | None:
     """The times in a container that NumPy would strip of its zone or read one by one."""
     if hasattr(value, "jd1"):  # astropy's Time and TimeDelta

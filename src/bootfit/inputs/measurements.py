@@ -4,6 +4,8 @@ import math
 import re
 from typing import NamedTuple
 
+from bootfit.inputs.date_text import is_time
+
 _DIGITS = r"(?:\d+\.?\d*|\.\d+)"
 _POWER = r"(?:(?:[ed]| ?[x×*] ?10\^?)(?P<{}>[+-]?\d+))?"
 _VALUE = rf"(?P<value>[+-]?{_DIGITS}){_POWER.format('own')}"
@@ -54,6 +56,8 @@ def doubt_about(cell: str) -> str:
         )
     if re.fullmatch(r"\d+:\d\d(\.\d+)?", cell):
         return "is ambiguous, as it may be hours or minutes; write it as h:mm:ss"
+    if re.match(r"\d{1,4}([-/.])\d\d?\1\d\d", cell) and not is_time(cell):
+        return "is not a date as it stands; write it as in 2021-03-25 or 2021-03-25T14:30+01:00"
     return ""
 
 
