@@ -17,7 +17,23 @@ FITS_SIGNATURE = b"SIMPLE  ="
 
 
 def holds_image(path: str | os.PathLike[str]) -> bool:
-    """Whether ``path`` is a FITS file with an image and no table."""
+    """Whether a file is for ``read_image`` and not for ``read_table``.
+
+    Parameters
+    ----------
+    path : path
+        Any file; a pipe is not looked into.
+
+    Returns
+    -------
+    bool
+        True for a FITS file with an image and no table.
+
+    Examples
+    --------
+    >>> bootfit.files.holds_image("run.csv")
+    False
+    """
     if not os.path.isfile(os.path.expanduser(path)):  # looking into a pipe would use it up
         return False
     source = Source(path)
@@ -30,8 +46,23 @@ def holds_image(path: str | os.PathLike[str]) -> bool:
 def read_image(path: str | os.PathLike[str], hdu: int | str | None = None) -> np.ma.MaskedArray:
     """Read a 2-D FITS image as float64, with its NaN and BLANK pixels masked.
 
-    ``hdu`` is an extension's name or number, where 0 is the primary; the default is the first
-    image. Surplus axes of length 1 are dropped.
+    Parameters
+    ----------
+    path : path
+        The FITS file, which may be gzipped.
+    hdu : int or str
+        An extension's name or number, where 0 is the primary; by default the first image.
+
+    Returns
+    -------
+    masked array of shape (rows, columns)
+        Surplus axes of length 1 are dropped.
+
+    Examples
+    --------
+    >>> z = bootfit.read_image("flat.fits")
+    >>> y, x = np.indices(z.shape)
+    >>> fit = bootfit.fit_surface(x, y, z)
     """
     source = Source(path)
     if not source.head.startswith(FITS_SIGNATURE):

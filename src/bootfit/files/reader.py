@@ -48,32 +48,45 @@ def read_table(
     sheet: Key | None = None,
     date_order: str | None = None,
 ) -> Table:
-    """Read a table from text, ECSV, a journal's machine-readable table, FITS, Parquet or xlsx.
+    """Read a table from text, ECSV, a journal's table, IPAC, VOTable, FITS, Parquet or xlsx.
 
     Parameters
     ----------
-    source
-        A path, or ``"-"`` for standard input. The content decides the format.
-    columns
-        Names or 1-based numbers of the columns wanted as numbers. None loads every column: as
-        numbers where all its cells are numbers or gaps, and otherwise as text. Whole numbers
-        too long for float64 then stay integers.
-    labels
+    source : path
+        Or ``"-"`` for standard input. The content decides the format.
+    columns : list of str or int
+        Names or 1-based numbers of the columns to fit: numbers, dates, or cells such as
+        ``1.2 ± 0.1`` and ``<0.5``. None loads every column: as numbers where all its cells are
+        numbers or gaps, and otherwise as text. Whole numbers too long for float64 then stay
+        integers.
+    labels : list of str or int
         Columns wanted as text, spelled as in the file.
-    where
+    where : list of str
         Filters such as ``"z < 0.1"``, all of which a row must pass. A gap passes only
         ``COLUMN != VALUE`` and ``COLUMN ==``.
-    missing
+    missing : list of str or float
         Markers of a gap, such as -999, besides blank cells, NaN, NA and the like.
-    encoding, delimiter, decimal
+    encoding, delimiter, decimal : str
         Overrides for what is otherwise inferred from a text file.
-    sheet
-        The name or 1-based number of a workbook's sheet or of a FITS file's table.
+    sheet : str or int
+        The name or 1-based number of a workbook's sheet, or of a FITS file's or VOTable's table.
+    date_order : str
+        ``"dmy"``, ``"mdy"`` or ``"ymd"``, for dates such as 01/02/2021.
+
+    Returns
+    -------
+    Table
+        A masked array of shape (N,) for each column, to pass to a fit as ``data``.
 
     Raises
     ------
     InputError
         If the file is unreadable or ambiguous; the message names the cause and the remedy.
+
+    Examples
+    --------
+    >>> table = bootfit.read_table("run.csv", ["date", "flux"], where=["flag != 1"])
+    >>> fit = bootfit.fit_line("date", "flux", data=table)
     """
     number_keys, label_keys = _several(columns), _several(labels)
     filters = [Filter.parse(expression) for expression in _several(where)]

@@ -26,12 +26,21 @@ class Measurements(NamedTuple):
 class Table(Mapping[str, np.ma.MaskedArray]):
     """Masked columns by name; a case-blind name or a 1-based number in the file works too.
 
+    Each has shape (N,), and holds float64, datetime64, timedelta64, long integers or text. A
+    column with errors or limits in its cells is text, which a fit and ``measurements`` read.
+
     Attributes
     ----------
     units : dict
         The unit of each column for which the file gives one.
     n_rows, n_filtered : int
         How many rows the filters kept, and how many they dropped.
+
+    Examples
+    --------
+    >>> table = bootfit.read_table("run.csv")
+    >>> table.name(2), table.number("FLUX"), table.locate(0)
+    ('flux', 2, 'line 2')
     """
 
     def __init__(
@@ -65,9 +74,21 @@ class Table(Mapping[str, np.ma.MaskedArray]):
     def measurements(self, key: Key) -> Measurements:
         """The values, errors and limits in a column of cells such as ``1.2 ± 0.1`` and ``<0.5``.
 
+        Parameters
+        ----------
+        key : str or int
+            The column's name or 1-based number.
+
+        Returns
+        -------
+        values, errors : masked arrays of shape (N,)
+            An error is masked where its cell has none.
+        upper, lower : boolean arrays of shape (N,)
+            True where a cell is such a limit.
+
         Examples
         --------
-        >>> values, errors, upper, lower = read_table("run.csv").measurements("flux")
+        >>> values, errors, upper, lower = bootfit.read_table("run.csv").measurements("flux")
         """
         column = read_variable(f"column {self.name(key)!r}", self.name(key), self)
         errors = getattr(column, "errors", np.full(self.n_rows, np.nan))

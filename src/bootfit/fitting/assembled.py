@@ -21,16 +21,24 @@ def fit(model: Model, data: Data, /, **options: Unpack[Options]) -> Fit:
 
     Parameters
     ----------
-    model
+    model : Model
         A ``Regression``, one of its presets, or a ``Likelihood``.
-    data
-        A ``core.Data`` of arrays with the points on the last axis; leading axes are a batch.
-        Several variables of x are a dict or a tuple.
+    data : core.Data
+        Arrays of shape (…, N), whose leading axes are a batch. Several variables of x are a dict
+        or a tuple.
+    **options
+        ``data``, ``by``, ``weights`` and the other options that are no part of the model.
+
+    Returns
+    -------
+    Fit
+        A ``LinearFit`` or ``PolynomialFit`` where the mean is of that kind.
 
     Examples
     --------
-    >>> model = models.Regression(models.PolynomialMean(2), models.StudentT())
-    >>> bootfit.fit(model, core.Data(x, y, yerr=0.1)).interval()
+    >>> model = bootfit.models.Regression(bootfit.models.PolynomialMean(1))
+    >>> bootfit.fit(model, bootfit.core.Data([0, 1, 2, 3], [1, 3, 4, 8], yerr=0.5)).names
+    ('1', 'x')
     """
     if not isinstance(model, Model) or not isinstance(data, Data):
         raise InputError("bootfit.fit takes a model from bootfit.models, and then a core.Data")

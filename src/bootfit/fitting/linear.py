@@ -34,23 +34,37 @@ def fit_line(
 
     Parameters
     ----------
-    x, y, xerr, yerr
-        Values and their 1σ errors, with the points on the last axis. Leading axes are a batch.
-        An error may be ``bootfit.relative``.
-    rho, cov
-        Each point's correlation of x and y errors; or its (2, 2) error covariance.
-    likelihood
+    x, y : array of shape (…, N), or column name
+        The points; leading axes are a batch. Dates become days from the earliest. Cells such as
+        ``"1.2 ± 0.1"`` bring their errors, and in y, ``"<0.5"`` is a limit.
+    xerr, yerr : number, array of shape (…, N) or ``bootfit.relative``
+        1σ errors, in place of any in the cells. That of a date may be a duration.
+    rho : number or array of shape (…, N)
+        Each point's correlation of x and y errors.
+    cov : array of shape (…, N, 2, 2)
+        Each point's error covariance, in place of ``xerr``, ``yerr`` and ``rho``.
+    likelihood : str
         In place of the default, which assumes nothing of how the errors arose: ``"conditional"``,
         ``"mixture"``, ``"marginal"``, ``"vertical"``, ``"orthogonal"`` or ``"york"``.
-    pivot
-        The x at which the intercept is measured.
-    fixed
+    pivot : number, array of shape (…) or date
+        The x at which the intercept is measured. A date is also the zero of x's days.
+    fixed : dict
         Values to hold, as in ``{"scatter": 0}``.
-    scatter
+    scatter : bool
         False holds the scatter at 0.
     **options
-        ``robust``, ``upper``, ``lower``, ``noise``, ``priors``, ``data``, ``weights``, ``counts``,
-        ``by`` and the rest of ``RegressionOptions``.
+        ``data``, ``by``, ``weights``, ``robust``, ``upper`` and the other options of every fit.
+
+    Returns
+    -------
+    LinearFit
+        With the parameters ``intercept``, ``slope`` and ``scatter``, each of shape (…).
+
+    Examples
+    --------
+    >>> fit = bootfit.fit_line([0, 1, 2, 3, 4], [1, 3, 4, 8, 9], yerr=0.5)
+    >>> print(f"{fit.params['slope']:.2f}")
+    2.10
     """
     read = Reader(options)
     x, pivot = about(read.variable("x", x), "pivot", pivot)
@@ -77,14 +91,29 @@ def fit_plane(
 
     Parameters
     ----------
-    x
-        A dict or table of predictors, a list of column names, or an (N, D) array (x1, x2, …).
-    xerr, pivot
-        A dict for any of the predictors, one entry for each in order, or one value for all.
-    cov
-        Each point's error covariance, of shape (N, D+1, D+1) with y last.
+    x : dict, table, list of column names, or array of shape (…, N, D)
+        The predictors, each of shape (…, N). Those of an array are named x1, x2, ….
+    y : array of shape (…, N), or column name
+        Leading axes are a batch.
+    xerr, pivot : dict, sequence of length D, or one value
+        For any of the predictors by name, for each in order, or for all.
+    cov : array of shape (…, N, D+1, D+1)
+        Each point's error covariance, with y last.
+    yerr, rho, likelihood, fixed, scatter
+        As for ``fit_line``.
+    **options
+        ``data``, ``by``, ``weights``, ``robust``, ``upper`` and the other options of every fit.
 
-    The rest are as for ``fit_line``.
+    Returns
+    -------
+    LinearFit
+        With the parameters ``intercept``, a slope for each predictor, and ``scatter``.
+
+    Examples
+    --------
+    >>> x = {"u": [0, 1, 2, 3, 4], "v": [1, 0, 2, 0, 1]}
+    >>> bootfit.fit_plane(x, [1, 3, 4, 8, 9], yerr=0.5).names
+    ('intercept', 'u', 'v', 'scatter')
     """
     read = Reader(options)
     predictors = {n: read.variable(f"x[{n!r}]", value) for n, value in _name_predictors(x).items()}

@@ -27,9 +27,33 @@ def fit_polynomial(
 ) -> PolynomialFit:
     """Fit y = Σ cᵢ (x − origin)ⁱ by least squares. The terms are named 1, x, x^2, ….
 
-    Without errors the noise is estimated from the residuals; ``xerr`` is as for ``fit_curve``.
-    ``scatter`` adds an intrinsic scatter, which is the one parameter that can be ``fixed``.
-    The points are on the last axis, and ``options`` are those of every fit function.
+    Parameters
+    ----------
+    x, y : array of shape (…, N), or column name
+        The points, as for ``fit_line``; leading axes are a batch.
+    degree : int
+        The largest power.
+    yerr, xerr : number, array of shape (…, N) or ``bootfit.relative``
+        1σ errors. Without either, the noise is estimated from the residuals.
+    origin : number, array of shape (…) or date
+        The x about which the terms are taken. A date is also the zero of x's days.
+    scatter : bool
+        Also fit an intrinsic scatter along y.
+    fixed : dict
+        The scatter is the one parameter that can be held, as in ``{"scatter": 0.1}``.
+    **options
+        ``data``, ``by``, ``weights``, ``robust``, ``upper`` and the other options of every fit.
+
+    Returns
+    -------
+    PolynomialFit
+        With a parameter of shape (…) for each term.
+
+    Examples
+    --------
+    >>> fit = bootfit.fit_polynomial([0, 1, 2, 3, 4], [0, 3, 4, 3, 0.1], degree=2)
+    >>> print(f"{fit.peak().position['x']:.1f}")
+    2.0
     """
     read = Reader(options)
     (x, origin), y = about(read.variable("x", x), "origin", origin), read.variable("y", y)
@@ -52,19 +76,38 @@ def fit_surface(
     fixed: Mapping[str, Any] | None = None,
     **options: Unpack[RegressionOptions],
 ) -> PolynomialFit:
-    """Fit z = Σ cᵢⱼ xⁱ yʲ about ``origin`` by least squares: terms 1, x, y, x^2, x*y, y^2, ….
+    """Fit z = Σ cᵢⱼ xⁱ yʲ about ``origin`` by least squares: terms ``1, x, y, x^2, x*y, …``.
 
     Parameters
     ----------
-    x, y
-        The points have their broadcast shape, so an image is one fit.
-    z, zerr
-        Values, which may be masked, and their errors. Further leading axes are a batch.
-        Without ``zerr`` the noise is estimated from the residuals.
-    xerr, yerr
-        Errors in the points' places.
-    degree
+    x, y : arrays, or column names
+        The points have their broadcast shape, such as (N,) or an image's, and are one fit.
+    z : array of shape (…, points), or column name
+        The values, which may be masked. Further leading axes are a batch.
+    degree : int or (int, int)
         The largest i + j, or a pair: the largest i and the largest j.
+    zerr : number, array like z, or ``bootfit.relative``
+        1σ errors. Without any, the noise is estimated from the residuals.
+    xerr, yerr : number or array like z
+        Errors in the points' places.
+    origin : pair of numbers or dates
+        The x and y about which the terms are taken.
+    scatter, fixed
+        As for ``fit_polynomial``.
+    **options
+        ``data``, ``by``, ``weights``, ``robust``, ``upper`` and the other options of every fit.
+
+    Returns
+    -------
+    PolynomialFit
+        With a parameter of shape (…) for each term.
+
+    Examples
+    --------
+    >>> x, y = np.arange(5), np.arange(4)[:, None]
+    >>> fit = bootfit.fit_surface(x, y, 10 - (x - 1.5) ** 2 - (y - 2) ** 2, zerr=0.1)
+    >>> print(f"{fit.peak().position['x']:.1f}")
+    1.5
     """
     read = Reader(options)
     x, y, z = read.variable("x", x), read.variable("y", y), read.variable("z", z)

@@ -44,31 +44,47 @@ def fit_curve(
     search: str = "auto",
     **options: Unpack[RegressionOptions],
 ) -> Fit:
-    """Fit y = f(x, **params) by maximum likelihood, which by default is least squares.
+    """Fit ``y = f(x, **params)`` by maximum likelihood, which by default is least squares.
 
     Parameters
     ----------
-    f
+    f : str or callable
         A formula such as ``"a*exp(-x/tau) + c"``, or a function written with ``jax.numpy``. That
         may use the whole of x, as a convolution or an ODE does.
-    x
-        An array or, for several variables, a tuple or dict of arrays.
-    start
+    x, y : array of shape (…, N), or column name
+        The points, as for ``fit_line``; leading axes are a batch. For several variables, x is a
+        tuple or dict of them, or a list of column names.
+    start : dict or sequence
         Start values by name, or in the order of ``f``'s arguments. Any that are missing or None
         are found by a global search.
         An array makes an array parameter, unless it has a value for each fit of a batch.
-    xerr, yerr
-        1σ errors, or ``bootfit.relative``. Without either, the noise is estimated from the
-        residuals. With ``xerr`` and no scatter, the fit is orthogonal distance regression.
-    scatter
+    xerr, yerr : number, array of shape (…, N) or ``bootfit.relative``
+        1σ errors. Without either, the noise is estimated from the residuals. With ``xerr`` and no
+        scatter, the fit is orthogonal distance regression.
+    scatter : bool
         Also fit an intrinsic scatter along y, as the parameter ``scatter``.
-    bounds, fixed
+    bounds, fixed : dict
         By name: ``(low, high)``, where None is no bound; and values to hold.
-    likelihood
+    likelihood : str
         ``"york"`` or, with a scatter, ``"vertical"`` takes ``xerr`` only to first order.
-    search
+    origin : date
+        Where x holds dates, ``f`` gets the days since this one; by default, since the earliest.
+    search : str
         ``"auto"`` searches globally if the start fails, or the data reject its minimum while
         another fits. ``"local"`` never does, and ``"global"`` always.
+    **options
+        ``data``, ``by``, ``weights``, ``robust``, ``upper`` and the other options of every fit.
+
+    Returns
+    -------
+    Fit
+        With ``f``'s parameters, each of shape (…) followed by any shape of its own.
+
+    Examples
+    --------
+    >>> fit = bootfit.fit_curve("a*exp(-x/tau)", [0, 1, 2, 3], [8.1, 3.9, 2.0, 1.1], yerr=0.1)
+    >>> print(f"{fit.params['tau']:.1f}")
+    1.4
     """
     read = Reader(options)
     y = read.variable("y", y)
@@ -113,15 +129,31 @@ def fit_likelihood(
 
     Parameters
     ----------
-    log_prob
+    log_prob : callable
         The log-likelihood of one row, written with ``jax.numpy``; ``params`` is a dict.
-    rows
-        An array, or a dict, tuple or table of arrays, with the points on the last axis.
-        ``row`` has the same structure.
-    start
+    rows : array of shape (…, N), or a dict, tuple or table of them
+        Leading axes are a batch. ``row`` has the same structure. Durations become days.
+    start : dict or list of str
         A value or None for each parameter, by name; or just their names.
-    bounds, fixed, priors, search
+    bounds, fixed, search
         As for ``fit_curve``.
+    priors : dict
+        By name, the ``(centre, width)`` of Gaussian constraints.
+    **options
+        ``data``, ``by``, ``weights`` and the other options that need no mean.
+
+    Returns
+    -------
+    Fit
+        With the parameters of ``start``. It has no mean to predict, and no residuals.
+
+    Examples
+    --------
+    >>> def log_prob(params, wait):
+    ...     return jnp.log(params["rate"]) - params["rate"] * wait
+    >>> fit = bootfit.fit_likelihood(log_prob, [0.5, 1.0, 4.5], {"rate": 1.0})
+    >>> print(f"{fit.params['rate']:.2f}")
+    0.50
     """
     if isinstance(start, list | tuple) and all(isinstance(name, str) for name in start):
         start = dict.fromkeys(start)

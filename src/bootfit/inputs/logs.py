@@ -22,7 +22,24 @@ def symmetric_error(
 ) -> Any:
     """One error for each value: half the width of its 1σ range, in the value's unit.
 
-    The range is ``value − |minus|`` to ``value + plus``, or the absolute ``low`` to ``high``.
+    Parameters
+    ----------
+    value : array
+        Of any shape, against which the others broadcast.
+    minus, plus : array
+        The distances to the ends of the range. The sign of ``minus`` is ignored.
+    low, high : array
+        The ends themselves, in place of ``minus`` and ``plus``.
+
+    Returns
+    -------
+    array
+        The errors, in the broadcast shape. NaN and masks carry over.
+
+    Examples
+    --------
+    >>> bootfit.symmetric_error([10, 20], minus=[1, 2], plus=3)
+    array([2. , 2.5])
     """
     bottom, top = _range(value, minus, plus, low, high)
     return _plain(0.5 * (top - bottom))
@@ -37,10 +54,29 @@ def log10(
     low: ArrayLike | None = None,
     high: ArrayLike | None = None,
 ) -> tuple[Any, Any]:
-    """log₁₀ of the values, and its error (None if none was given).
+    """log₁₀ of the values, and its error.
 
-    A symmetric ``error`` is propagated to first order: error / (value ln 10). A range, given
-    as for ``symmetric_error``, becomes half its width in the log. NaN and masks carry over.
+    Parameters
+    ----------
+    value : array
+        Positive numbers of any shape, or cells such as ``"1.2 ± 0.1"``.
+    error : array
+        A symmetric error, which is propagated to first order: error / (value ln 10).
+    minus, plus, low, high : array
+        Or a range, as for ``symmetric_error``, which becomes half its width in the log.
+
+    Returns
+    -------
+    logs : array
+        In the shape of ``value``. NaN and masks carry over.
+    errors : array or None
+        In the broadcast shape; None if there were none.
+
+    Examples
+    --------
+    >>> logs, errors = bootfit.log10(100, minus=50, plus=100)
+    >>> print(f"{logs} ± {errors:.3f}")
+    2.0 ± 0.301
     """
     value = column = _column("value", value)  # type: ignore[assignment]
     if epoch_of(column.unit):

@@ -19,14 +19,22 @@ def relative(share: Any, floor: Any = 0.0) -> Relative:
 
     Parameters
     ----------
-    share
-        0.05 for 5%. It and ``floor`` may be numbers, arrays or column names.
-    floor
+    share : number, array of shape (…, N), or column name
+        0.05 for 5%.
+    floor : number, array of shape (…, N), or column name
         The error at a true value of 0.
+
+    Returns
+    -------
+    Relative
+        The two, for a fit function to read.
 
     Examples
     --------
-    >>> bootfit.fit_line(x, y, relative(0.03), relative(0.05), scatter=False)  # Deming, constant CV
+    Deming regression with a constant coefficient of variation:
+
+    >>> x, y = [1.0, 2.1, 3.9, 8.2], [1.1, 2.0, 4.3, 8.6]
+    >>> fit = bootfit.fit_line(x, y, bootfit.relative(0.03), bootfit.relative(0.05), scatter=False)
     """
     return Relative(share, floor)
 
