@@ -1,6 +1,7 @@
 import csv
 import json
 import os
+import re
 import shlex
 import subprocess
 import sys
@@ -145,6 +146,13 @@ def test_the_peak_of_a_fits_image(run):
         ("--plot absent/fit.png", "cannot be written"),
         ("--save ./t.csv", "would overwrite the input file"),
         ("--plot a.png --residuals a.png", "would overwrite that of --plot"),
+        ("--derive 1/slop", "'slop', which is not a parameter"),
+        ("--derive slope=2*slope", "name of its own"),
+        ("--predict 1,2", "needs 1 value"),
+        ("--invert 1,-1", "Y or Y,ERROR"),
+        ("--sigmas 2", "none is given"),
+        ("--pivot 2021-03-25", "holds dates"),
+        ("--plot a.png --xlabel '$\\nosuch$'", "cannot be drawn"),
         ("--devices 999", "devices=999"),
     ],
 )
@@ -195,11 +203,49 @@ sys.exit(main("{LINE} --yerr dy".split()))
     assert (done.returncode, done.stderr) == (141, "")
 
 
-def test_the_demo_gives_the_published_numbers(run):
+def test_the_demo_finds_the_slope_that_least_squares_misses(run):
     out = run("demo --output shown").out
-    for numbers in ("-0.358 ± 0.260", "1.033 ± 0.032", "2.027 ± 0.224"):
-        assert numbers in out
-    assert sorted(os.listdir("shown")) == ["corner.png", "fit.png", "surface.png"]
+    low, high = map(float, re.search(r"\nslope .*\[(.*), (.*)\]", out).groups())
+    assert float(re.search(r"least squares gives (.*)\.", out)[1]) < low < 2 < high
+    assert "conditional score" in out and "moved" in out
+    assert sorted(os.listdir("shown")) == ["corner.png", "fit.png"]
+
+
+def test_derived_values_predictions_and_readings_in_every_format(run):
+    command = f"{LINE} --derive zero=-intercept/slope --predict 5 --invert 9 9,0"
+    slope, intercept = np.polyfit(X, Y, 1)
+    expected = {
+        "zero": -intercept / slope,
+        "y at x = 5": intercept + 5 * slope,
+        "x at y = 9": (9 - intercept) / slope,
+        "x at y = 9 ± 0": (9 - intercept) / slope,
+    }
+    derived = json.loads(run(f"{command} --json").out)["derived"]
+    (row,) = csv.DictReader(run(f"{command} --format csv").out.splitlines())
+    text, latex = run(command).out, run(f"{command} --format latex").out
+    for name, value in expected.items():
+        assert derived[name]["value"] == float(row[name]) == pytest.approx(value)
+        assert derived[name]["interval"] == [float(row[f"{name}_{end}"]) for end in ("low", "high")]
+        assert float(re.search(rf"\n{name}  +(\S+)", text)[1]) == pytest.approx(value, abs=0.006)
+        assert f"{{{name}}}: $" in latex
+    assert derived["x at y = 9 ± 0"]["stderr"] < derived["x at y = 9"]["stderr"] / 2
+    resampled = json.loads(
+        run(f"{command} --derive at5=intercept+5*slope --bootstrap 100 --json").out
+    )
+    for part in ("stderr", "interval"):
+        assert resampled["derived"]["at5"][part] == pytest.approx(
+            resampled["derived"]["y at x = 5"][part]
+        )
+
+
+def test_groups_of_several_columns_share_a_figure(run):
+    write(x=[*X, *X], y=[*Y, *(2 * Y)], site=["a"] * 48, run=[1] * 24 + [2] * 24)
+    options = "--predict 0 --format csv --plot a.svg --xscale log --xlabel '$\\alpha$'"
+    first, second = csv.DictReader(
+        run(f"line --x x --y y {options} --by site run t.csv").out.splitlines()
+    )
+    assert (second["site"], second["run"]) == ("a", "2") and Path("a.svg").exists()
+    assert 2 * float(first["intercept"]) == pytest.approx(float(second["y at x = 0"]))
 
 
 def test_tully_fisher_slope(run, reference):

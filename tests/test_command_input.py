@@ -133,3 +133,40 @@ def test_long_identifiers_choose_rows(run):
     write(x=X, y=Y, dy=DY, id=ids)
     expected = fit_line(X[12:], Y[12:], yerr=DY[12:]).params
     assert run(f"{LINE} --yerr dy --where id>{ids[0]}")["params"] == approx(expected)
+
+
+@pytest.mark.parametrize(
+    "options",
+    ["--y y --yerr twice", "--y y --yerr-percent percent", "--y cells", "--y cells --yerr twice"],
+)
+@pytest.mark.parametrize("log", [False, True])
+def test_errors_at_two_sigma_in_percent_or_in_the_cells(run, options, log):
+    cells = [f"{y} +/- {2 * dy}" for y, dy in zip(Y, DY, strict=True)]
+    write(x=X, y=Y, twice=2 * DY, percent=200 * DY / Y, cells=cells)
+    y, dy = (np.log10(Y), DY / Y / np.log(10)) if log else (Y, DY)
+    found = run(f"line t.csv --x x {options} --sigmas 2 {'--log-y' * log} --interval hessian")
+    assert found["params"] == approx(fit_line(X, y, yerr=dy).params, abs=1e-6)
+
+
+def test_limits_in_the_cells_reach_the_fit(run, monkeypatch):
+    limit, seen = np.arange(24) % 4 == 0, {}
+    write(x=X, y=[f"<{y}" if flag else f"{y} +/- 0.2" for y, flag in zip(Y, limit, strict=True)])
+
+    def stop(*_, data, **__):
+        seen.update(data)
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr("bootfit.fit_line", stop)
+    run(f"{LINE} --log-y", 130)
+    assert seen["upper"].tolist() == seen["yerr"].mask.tolist() == limit.tolist()
+    assert seen["y"].tolist() == approx(np.log10(Y))
+    assert "only y may have limits" in run("line t.csv --x y --y x", 2)
+
+
+def test_dates_for_x_the_pivot_and_a_prediction(run):
+    write(x=[f"{day % 12 + 1:02}/03/2021" for day in range(24)], y=Y)
+    assert "--date-order" in run(LINE, 2)
+    found = run(f"{LINE} --date-order dmy --pivot 05/03/2021 --predict 2021-03-07")
+    slope, intercept = np.polyfit(np.arange(24) % 12 - 4, Y, 1)
+    assert [found["params"]["intercept"], found["params"]["slope"]] == approx([intercept, slope])
+    assert found["derived"]["y at 2021-03-07"]["value"] == approx(intercept + 2 * slope)

@@ -1,12 +1,11 @@
 """The command's options."""
 
-import math
-import re
-from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from argparse import ArgumentParser, Namespace
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from bootfit import __version__
+from bootfit.command import values
 
 FIT_INTERVALS = ("profile", "hessian", "sandwich")
 BOOTSTRAP_INTERVALS = ("expanded", "percentile", "basic", "bca")
@@ -23,8 +22,6 @@ ERROR_FORMS = {
     "high": ("--{}-high", "the upper end of {}'s range itself"),
 }
 SCALINGS = {"auto": "auto", "always": True, "never": False, "true": True, "false": False}
-#: What may stand between a value and its error.
-_BESIDE = r",|±|\+/?-"
 EXIT_CODES = (
     "Exit codes: 0 success, 1 the fit failed, 2 bad usage or input, 3 some groups failed, "
     "130 interrupted."
@@ -57,7 +54,9 @@ def parse(argv: Sequence[str] | None) -> Namespace:
             epilog=EXIT_CODES,
             allow_abbrev=False,
         )
-        command.add_argument("file", metavar="FILE", help="a table, or - for standard input")
+        command.add_argument(
+            "file", nargs="?", metavar="FILE", help="a table, or - for standard input"
+        )
         _add_columns(command.add_argument_group("columns").add_argument, name)
         add_model = {"surface": _add_surface, "curve": _add_curve}.get(name, _add_linear)
         add = command.add_argument_group("model").add_argument
@@ -73,8 +72,15 @@ def parse(argv: Sequence[str] | None) -> Namespace:
             add_options(command.add_argument_group(title).add_argument)
 
     args = parser.parse_args(argv)
-    if args.command != "demo" and (conflict := _conflict(args)):
+    if args.command == "demo":
+        return args
+    if args.file is None and len(args.by or ()) > 1:  # as in --by site data.csv
+        args.file = args.by.pop()
+    if conflict := _conflict(args):
         commands.choices[args.command].error(conflict)
+    for option in ("pivot", "origin", "predict"):
+        if (given := getattr(args, option, None)) is not None:
+            setattr(args, option, values.in_iso(given, f"--{option}", args.date_order))
     return args
 
 
@@ -102,7 +108,7 @@ def _add_columns(add: Add, command: str) -> None:
         else:
             add(f"--log-{axis}", action="store_const", const=[], help=meaning)
     meaning = "the errors are N sigma, as in the 2 of an isochron table (1)"
-    add("--sigmas", type=_positive, default=1.0, metavar="N", help=meaning)
+    add("--sigmas", type=values.positive, default=1.0, metavar="N", help=meaning)
     add("--weights", metavar="COL", help="relative weights: inverse variances, or sampling weights")
     add("--counts", metavar="COL", help="how many times each row was observed")
     if command in ("line", "plane"):
@@ -120,42 +126,77 @@ def _add_linear(add: Add, command: str) -> None:
     add("--likelihood", choices=likelihoods, help="default: unbiased however the errors arose")
     add(
         "--pivot",
-        type=_number,
+        type=values.number_or_date,
         action="extend",
         nargs="+" if command == "plane" else 1,
         metavar="X",
-        help="the x of the intercept, as fitted: with --log-x, give 2.3 for 200",
+        help="the x of the intercept, a date or as fitted: with --log-x, give 2.3 for 200",
     )
 
 
 def _add_curve(add: Add, command: str) -> None:
     add("--model", required=True, metavar="FORMULA", help="such as 'a*exp(-x/tau) + c'")
     several = {"nargs": "+", "action": "extend"}
-    add("--start", type=_setting, metavar="NAME=VALUE", help="any that you know", **several)
-    add("--bounds", type=_range, metavar="NAME=LOW,HIGH", help="such as tau=0,inf", **several)
+    add("--start", type=values.setting, metavar="NAME=VALUE", help="any that you know", **several)
+    add(
+        "--bounds", type=values.bounds, metavar="NAME=LOW,HIGH", help="such as tau=0,inf", **several
+    )
     add(
         "--search", choices=("auto", "local", "global"), default="auto", help="for the best minimum"
     )
     add("--scatter", action="store_true", help="also fit an intrinsic scatter along y")
+    add(
+        "--origin",
+        type=values.number_or_date,
+        metavar="DATE",
+        help="from which an x of dates counts",
+    )
 
 
 def _add_noise(add: Add) -> None:
     add("--noise", choices=("gaussian", "poisson"), default="gaussian", help="poisson for counts")
     add("--robust", action="store_true", help="discount outliers, with Student-t residuals")
     add("--errors", choices=("auto", "given"), help="given: never move them to the fitted values")
-    add("--fix", type=_setting, action="append", metavar="NAME=VALUE", help="such as scatter=0")
-    add("--prior", type=_prior, action="append", metavar="NAME=VALUE,ERROR", help="a constraint")
+    add(
+        "--fix",
+        type=values.setting,
+        action="append",
+        metavar="NAME=VALUE",
+        help="such as scatter=0",
+    )
+    add(
+        "--prior",
+        type=values.prior,
+        action="append",
+        metavar="NAME=VALUE,ERROR",
+        help="a constraint",
+    )
 
 
 def _add_surface(add: Add, command: str) -> None:
-    add("--degree", type=_whole(0), nargs="+", default=[2], metavar="N", help="total (2), or x y")
-    add("--origin", type=_number, nargs=2, default=[0, 0], metavar=("X", "Y"), help="of the terms")
+    add(
+        "--degree",
+        type=values.whole(0),
+        nargs="+",
+        default=[2],
+        metavar="N",
+        help="total (2), or x y",
+    )
+    add(
+        "--origin",
+        type=values.number_or_date,
+        nargs=2,
+        default=[0, 0],
+        metavar=("X", "Y"),
+        help="of the terms",
+    )
     add("--scatter", action="store_true", help="also fit an intrinsic scatter along z")
     add("--peak", action="store_true", help="also report the stationary point, with its errors")
 
 
 def _add_reading(add: Add) -> None:
-    add("--by", metavar="COL", help="one fit for each label in this column")
+    meaning = "one fit for each label in this column, or each combination in several"
+    add("--by", nargs="+", action="extend", metavar="COL", help=meaning)
     add(
         "--shared",
         nargs="+",
@@ -174,12 +215,13 @@ def _add_reading(add: Add) -> None:
     add("--omit-nan", action="store_true", help="leave out infinite values, as gaps always are")
     add("--delimiter", metavar="CHAR", help="one character, tab or space")
     add("--decimal", metavar="CHAR", help=". or ,")
+    add("--date-order", choices=("dmy", "mdy", "ymd"), help="for dates such as 03/04/2021")
     add("--encoding", metavar="NAME", help="such as latin-1")
     add("--sheet", metavar="NAME", help="a workbook's sheet, or a FITS table or image")
 
 
 def _add_uncertainty(add: Add) -> None:
-    add("--level", type=_level, default=0.95, metavar="P", help="of the intervals (0.95)")
+    add("--level", type=values.level, default=0.95, metavar="P", help="of the intervals (0.95)")
     add("--interval", choices=FIT_INTERVALS + BOOTSTRAP_INTERVALS, help="the last four resample")
     add(
         "--scale-errors",
@@ -189,14 +231,19 @@ def _add_uncertainty(add: Add) -> None:
         metavar="WHEN",
         help="scale errors to the residuals: auto (if the data reject them), always or never",
     )
-    add("--bootstrap", type=_whole(0), default=0, metavar="N", help="refit N resamples")
-    add("--seed", type=_whole(0), default=0, metavar="S", help="of the resamples (0)")
+    add("--bootstrap", type=values.whole(0), default=0, metavar="N", help="refit N resamples")
+    add("--seed", type=values.whole(0), default=0, metavar="S", help="of the resamples (0)")
     add(
         "--method",
         choices=("pairs", "block", "residual", "wild", "parametric"),
         help="default: pairs",
     )
-    add("--block-length", type=_whole(1), metavar="N", help="rows in a run (from the residuals)")
+    add(
+        "--block-length",
+        type=values.whole(1),
+        metavar="N",
+        help="rows in a run (from the residuals)",
+    )
     add("--strata", metavar="COL", help="resample within each label")
     add("--clusters", metavar="COL", help="resample whole labels")
 
@@ -206,10 +253,10 @@ def _add_answers(add: Add) -> None:
     meaning = "a function of the parameters, such as 'age=log(1+slope)/1.42e-11'"
     add("--derive", metavar="NAME=FORMULA", help=meaning, **several)
     meaning = "the mean at X, as fitted; for several variables write X1,X2"
-    add("--predict", type=_point, metavar="X", help=meaning, **several)
+    add("--predict", type=values.point, metavar="X", help=meaning, **several)
     meaning = "the x of a new reading, as fitted, with any error: 0.42, 0.42,0.01 or 0.42,3%%"
-    add("--invert", type=_reading, metavar="Y[,ERROR]", help=meaning, **several)
-    add("--repeats", type=_whole(1), metavar="N", help="each Y is the mean of N readings (1)")
+    add("--invert", type=values.reading, metavar="Y[,ERROR]", help=meaning, **several)
+    add("--repeats", type=values.whole(1), metavar="N", help="each Y is the mean of N readings (1)")
 
 
 def _add_output(add: Add) -> None:
@@ -227,16 +274,18 @@ def _add_output(add: Add) -> None:
 
 def _add_computing(add: Add) -> None:
     add("--checkpoint", metavar="DIR", help="keep finished work here, and resume from it")
-    add("--devices", type=_devices, metavar="N", help="a count, cpu or gpu (all)")
+    add("--devices", type=values.devices, metavar="N", help="a count, cpu or gpu (all)")
     add("--float32", action="store_true", help="try each solve in single precision first")
     add("--distributed", action="store_true", help="share the work among several processes")
     add("--coordinator", metavar="HOST:PORT", help="where process 0 listens")
-    add("--processes", type=_whole(1), metavar="N", help="how many there are")
-    add("--process-id", type=_whole(0), metavar="I", help="which this is, from 0")
+    add("--processes", type=values.whole(1), metavar="N", help="how many there are")
+    add("--process-id", type=values.whole(0), metavar="I", help="which this is, from 0")
     add("--no-cache", action="store_true", help="keep no compiled programs")
 
 
 def _conflict(args: Namespace) -> str | None:
+    if args.file is None:
+        return "FILE is missing; give it straight after the command"
     for needed, options in (
         ("bootstrap", ("method", "block_length", "strata", "clusters", "corner")),
         ("by", ("shared",)),
@@ -268,73 +317,3 @@ def _conflict(args: Namespace) -> str | None:
     if args.command in ("line", "plane") and len(args.pivot or [0]) not in (1, len(args.x)):
         return "give one --pivot, or one for each --x"
     return None
-
-
-def _checked(convert: Callable[[str], Any], holds: Callable[[Any], bool], wanted: str) -> Any:
-    def read(text: str) -> Any:
-        try:
-            if holds(value := convert(text)):
-                return value
-        except (ValueError, OverflowError):
-            pass
-        raise ArgumentTypeError(f"{text!r} is not {wanted}")
-
-    return read
-
-
-def _whole(least: int) -> Any:
-    def convert(text: str) -> float:
-        """Also takes 1e6."""
-        return int(text) if text.isdecimal() or float(text) % 1 else int(float(text))
-
-    return _checked(convert, lambda n: n >= least, f"a whole number from {least} up")
-
-
-_number = _checked(float, math.isfinite, "a number")
-_positive = _checked(float, lambda number: 0 < number < math.inf, "a number above 0")
-_level = _checked(float, lambda level: 0 < level < 1, "between 0 and 1, as 0.95 is")
-_setting = _checked(
-    lambda text: (text.rpartition("=")[0].strip(), float(text.rpartition("=")[2])),
-    lambda pair: bool(pair[0]),
-    "NAME=VALUE",
-)
-
-
-def _read_prior(text: str) -> tuple[str, tuple[float, ...]]:
-    name, _, numbers = text.rpartition("=")
-    return name.strip(), tuple(map(float, re.split(_BESIDE, numbers)))
-
-
-_prior = _checked(_read_prior, lambda pair: pair[0] and len(pair[1]) == 2, "NAME=VALUE,ERROR")
-
-
-def _read_reading(text: str) -> tuple[float, float | None, bool]:
-    """The value, its error, and whether that is in percent."""
-    value, *errors = re.split(_BESIDE, text.strip(), maxsplit=1)
-    error = float(errors[0].removesuffix("%")) if errors else None
-    return float(value), error, bool(errors) and errors[0].endswith("%")
-
-
-_reading = _checked(
-    _read_reading,
-    lambda found: math.isfinite(found[0]) and 0 <= (found[1] or 0) < math.inf,
-    "Y or Y,ERROR",
-)
-
-
-def _point(text: str) -> tuple[Any, ...]:
-    return tuple(map(_number, text.split(",")))
-
-
-def _read_range(text: str) -> tuple[str, tuple[float | None, ...]]:
-    name, _, ends = text.rpartition("=")
-    return name.strip(), tuple(
-        float(end) if end.strip() else None for end in re.split("[,:]", ends)
-    )
-
-
-_range = _checked(_read_range, lambda pair: pair[0] and len(pair[1]) == 2, "NAME=LOW,HIGH")
-
-
-def _devices(text: str) -> int | str:
-    return int(text) if text.isdecimal() else text

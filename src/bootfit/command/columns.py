@@ -10,15 +10,17 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bootfit.command.arguments import ERROR_FORMS
-from bootfit.core.data import Relative
+from bootfit.core.data import Data, Relative
 from bootfit.errors import InputError
 from bootfit.files import Table, holds_image, read_image, read_table
-from bootfit.inputs.columns import Column, column_names, read_column
+from bootfit.inputs.columns import Column, column_names, read_column, read_variable
+from bootfit.inputs.dates import epoch_of
 from bootfit.inputs.logs import log10, symmetric_error
 from bootfit.inputs.sentinels import find_sentinel
 from bootfit.inputs.units import error_in_unit
+from bootfit.inputs.variables import with_cells_used
 
-LABELS, FLAGS = ("by", "strata", "clusters"), ("upper", "lower")
+LABELS, FLAGS = ("strata", "clusters"), ("upper", "lower")
 NUMBERS = ("weights", "counts", "rho")
 #: The ends of a truncation, and the words for one that is open.
 ENDS, OPEN_ENDS = ("low", "high"), ("none", "inf")
@@ -36,6 +38,8 @@ class Columns(dict[str, Any]):
         self.table = table
         self.names: dict[str, str] = {}
         self.units: dict[str, str] = {}
+        #: The roles of the columns that make the groups.
+        self.by: list[str] = []
 
     def add(self, role: str, name: str, values: Any) -> None:
         self[role], self.names[role] = values, name
@@ -70,6 +74,8 @@ def read(args: Namespace) -> Columns:
         return _from_image(args)
     axes = list(_axes(args))
     keys = {role: key for role in LABELS + FLAGS + NUMBERS if (key := getattr(args, role, None))}
+    by = args.by or []
+    groups = {"by" if len(by) == 1 else f"by{k + 1}": key for k, key in enumerate(by)}
     ends = zip(ENDS, args.truncated or (), strict=False)
     keys |= {role: key for role, key in ends if key.lower().lstrip("+-") not in OPEN_ENDS}
     # These options take a column or a constant.
@@ -77,29 +83,38 @@ def read(args: Namespace) -> Columns:
     either += [(f"--{role}", keys[role]) for role in NUMBERS if role in keys]
     either += [("--truncated", keys[role]) for role in ENDS if role in keys]
     labels = [(f"--{role}", keys[role]) for role in LABELS + FLAGS if role in keys]
+    labels += [("--by", key) for key in by]
     table = _read_table(args, axes, either, [key for _, key in labels])
     _check_numbered(table, axes, either, labels)
-    columns, limits = Columns(table), np.zeros(table.n_rows, bool)
-    for role, key in keys.items():
+    if len(set(map(table.name, by))) < len(by):
+        raise InputError("--by names a column twice")
+    columns = Columns(table)
+    columns.by = list(groups)
+    for role, key in (keys | groups).items():
         if role in NUMBERS + ENDS:
             column = _numbers(table, key)
             columns.add(role, column.name, _masked(column))
         elif role in FLAGS:
             columns.add(role, table.name(key), _flags(table, key, role))
-            limits |= columns[role]
         else:
             columns.add(role, table.name(key), table[key])
     logged = _logged(args, table, axes)
     # A row that is left out for one gap must not be refused for what else it holds.
     gaps = np.any([np.ma.getmaskarray(table[axis.key]) for axis in axes], 0)
     for axis in axes:
-        own_limits = limits & (axis is axes[-1])
+        value, own = _without_cells(columns, table, axis, axis is axes[-1], gaps, args.ycov)
+        flags = [columns[side] for side in FLAGS if side in columns and axis is axes[-1]]
+        limits = np.any([gaps & False, *flags], 0)
+        # A limit has no two-sided range, whatever those cells hold.
+        unused = gaps if set(axis.errors) <= {"error", "percent"} else gaps | limits
+        errors = {form: _numbers(table, key, unused) for form, key in axis.errors.items()}
         # A limit may be any number, and its error any placeholder.
-        for key in () if NO_SENTINEL in args.missing else (axis.key, *axis.errors.values()):
-            if _constant(key) is None:
-                measured = np.ma.masked_where(gaps | own_limits, table[key])
-                _refuse_sentinel(measured, f"column {table.name(key)!r}", table.locate)
-        _add_axis(columns, table, axis, axis.role in logged, gaps, own_limits)
+        for column in () if NO_SENTINEL in args.missing else (value, *errors.values()):
+            measured = np.ma.masked_where(limits, _masked(column))
+            _refuse_sentinel(measured, f"column {column.name!r}", table.locate)
+        _add_axis(columns, axis, value, errors or own, axis.role in logged, args.sigmas)
+    if args.sigmas != 1 and not any(role.endswith("err") for role in columns) and not args.invert:
+        raise InputError("--sigmas says what the errors mean, but none is given")
     return columns
 
 
@@ -116,7 +131,7 @@ def _read_table(
     args: Namespace, axes: list[Axis], either: list[tuple[str, str]], labels: list[str]
 ) -> Table:
     numbers = [axis.key for axis in axes] + [key for _, key in either if _constant(key) is None]
-    options = ("where", "missing", "encoding", "sheet", "delimiter", "decimal")
+    options = ("where", "missing", "encoding", "sheet", "delimiter", "decimal", "date_order")
     try:
         return read_table(
             args.file, numbers, labels=labels, **{name: getattr(args, name) for name in options}
@@ -177,10 +192,9 @@ def _axes(args: Namespace) -> Iterator[Axis]:
             raise InputError(f"--{letter} is missing; only a FITS image needs no columns")
         forms = {f: given for f in ERROR_FORMS if (given := getattr(args, f"{letter}_{f}", None))}
         flags = {form: flag.format(letter) for form, (flag, _) in ERROR_FORMS.items()}
-        if list(forms) not in ([], ["error"], ["minus", "plus"], ["low", "high"]):
-            raise InputError(
-                "give {error}, or {minus} and {plus}, or {low} and {high}".format(**flags)
-            )
+        if list(forms) not in ([], ["error"], ["percent"], ["minus", "plus"], ["low", "high"]):
+            choices = "give {error}, or {percent}, or {minus} and {plus}, or {low} and {high}"
+            raise InputError(choices.format(**flags))
         for form, given in forms.items():
             if len(given) != len(keys):
                 raise InputError(
@@ -225,36 +239,61 @@ def _masked(column: Column) -> np.ma.MaskedArray:
     return np.ma.array(column.values, mask=column.mask is not None and column.mask)
 
 
+def _without_cells(
+    columns: Columns, table: Table, axis: Axis, is_y: bool, gaps: np.ndarray, ycov: Any
+) -> tuple[Column, dict[str, Column]]:
+    """An axis's plain values, and any errors in its cells. Their limits join the flags."""
+    value = replace(read_variable(axis.role, axis.key, table), mask=gaps)
+    if gaps.any():
+        value = replace(value, values=np.where(gaps, np.nan, value.values))
+    given = value if axis.errors else None
+    if is_y:
+        flags = {side: Column(side, columns[side]) for side in FLAGS if side in columns}
+        found = with_cells_used(Data(y=value, yerr=given, ycov=ycov, **flags), table)
+        value, errors = found.y, found.yerr
+        for side in FLAGS:
+            if (limits := getattr(found, side)) is not None:
+                columns.add(side, columns.names.get(side, value.name), limits.values != 0)
+    else:
+        found = with_cells_used(Data(x=value, xerr=given, y=Column("y", gaps)), table)
+        value, errors = found.x, found.xerr
+    if errors is None or axis.errors:
+        return value, {}
+    return value, {"error": replace(errors, mask=gaps | np.isnan(errors.values))}
+
+
 def _add_axis(
-    columns: Columns, table: Table, axis: Axis, log: bool, gaps: np.ndarray, limits: np.ndarray
+    columns: Columns, axis: Axis, value: Column, errors: dict[str, Any], log: bool, sigmas: float
 ) -> None:
-    value: Any = replace(read_column(axis.role, axis.key, table), mask=gaps)
     name, unit, values = value.name, value.unit, _masked(value)
-    # A limit has no two-sided range, whatever those cells hold.
-    unused = gaps if "error" in axis.errors else gaps | limits
-    errors: dict[str, Any] = {f: _numbers(table, key, unused) for f, key in axis.errors.items()}
+    error_name = " and ".join(column.name for column in errors.values())
     shares = [
         key for key in axis.errors.values() if key.endswith("%") and _constant(key) is not None
     ]
     if shares and "error" not in errors:
-        raise InputError(
-            f"a share such as {shares[0]} is symmetric, so give it as --{axis.role[0]}err"
-        )
+        raise InputError(f"give a share such as {shares[0]} as --{axis.role[0]}err")
+    if epoch_of(unit) and (shares or "percent" in errors):
+        raise InputError(f"column {name!r} holds dates, so its errors cannot be in percent")
+    if percent := errors.pop("percent", None):
+        if percent.unit not in ("", "%", "percent"):
+            raise InputError(f"column {percent.name!r} is in {percent.unit}, and not in percent")
+        errors["error"] = replace(percent, values=percent.values * abs(value.values) / 100, unit="")
+        error_name += " (%)"
     if shares and log:
         errors["error"] = replace(errors["error"], values=errors["error"].values * value.values)
-    error_name = " and ".join(column.name for column in errors.values())
+    column: Any = value
     try:
         with np.errstate(invalid="ignore"):
             if log:
-                values, error = log10(value, **errors)
+                values, error = log10(column, **errors)
             elif shares:
-                error = Relative(_constant(shares[0]))
+                error = Relative(_constant(shares[0]) / sigmas)  # type: ignore[operator]
             elif "error" in errors:
                 error = _masked(error_in_unit(errors["error"], value))
             else:
-                error = symmetric_error(value, **errors) if errors else None
+                error = symmetric_error(column, **errors) if errors else None
     except InputError as refusal:
-        message = re.sub(r"(?<= at )row (\d+)", lambda m: table.locate(int(m[1])), str(refusal))
+        message = re.sub(r"(?<= at )row (\d+)", lambda m: columns.locate(int(m[1])), str(refusal))
         source = f"column {name!r}" + f" with {error_name}" * bool(errors)
         raise InputError(f"{source}: {message}") from None
     if log:
@@ -264,6 +303,9 @@ def _add_axis(
     columns.add(axis.role, name, values)
     # A predictor with no errors at all gets a simpler model than one whose errors are 0.
     if errors and not (axis.role[0] == "x" and set(map(_constant, axis.errors.values())) == {0}):
+        if not isinstance(error, Relative):
+            # Masked division would hide an infinite error as a gap.
+            error = np.ma.array(np.ma.getdata(error) / sigmas, mask=np.ma.getmaskarray(error))
         columns.add(f"{axis.role}err", error_name, error)
 
 
@@ -282,7 +324,19 @@ def _flags(table: Table, key: str, side: str) -> np.ndarray:
 
 
 def _from_image(args: Namespace) -> Columns:
-    for_tables = ["x", "y", "z", "log_x", "log_y", "log_z", "weights", "counts", *LABELS, *FLAGS]
+    for_tables = [
+        "x",
+        "y",
+        "z",
+        "log_x",
+        "log_y",
+        "log_z",
+        "weights",
+        "counts",
+        "by",
+        *LABELS,
+        *FLAGS,
+    ]
     for_tables += ["truncated", *(f"{axis}_{form}" for axis in "xyz" for form in ERROR_FORMS)]
     for_tables.remove("z_error")
     if any(getattr(args, name, None) is not None for name in for_tables) or args.where:
@@ -291,7 +345,9 @@ def _from_image(args: Namespace) -> Columns:
     try:
         marks = np.array([float(mark) for mark in args.missing if mark != NO_SENTINEL])
         errors = [
-            Relative(float(error[:-1]) / 100) if error.endswith("%") else float(error)
+            Relative(float(error[:-1]) / 100 / args.sigmas)
+            if error.endswith("%")
+            else float(error) / args.sigmas
             for error in args.z_error or ()
         ]
     except ValueError:

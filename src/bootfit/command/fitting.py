@@ -58,7 +58,8 @@ def _fit(args: Namespace, columns: Columns) -> Any:
     options: dict[str, Any] = {
         "data": columns,
         **columns.given("y", "z", "xerr", "yerr", "zerr", "rho"),
-        **columns.given("upper", "lower", "weights", "counts", "by"),
+        **columns.given("upper", "lower", "weights", "counts"),
+        "by": columns.by or None,
         "truncated": tuple(map(columns.given("low", "high").get, ("low", "high"))),
         "ycov": args.ycov and read_matrix(args.ycov),
         "errors": args.errors,
@@ -79,7 +80,7 @@ def _fit(args: Namespace, columns: Columns) -> Any:
         return bootfit.fit_surface("x", **options)
     if args.command == "curve":
         named = {"start": dict(args.start or ()), "bounds": dict(args.bounds or ())}
-        options |= {"scatter": args.scatter, "search": args.search, **named}
+        options |= {"scatter": args.scatter, "search": args.search, "origin": args.origin, **named}
         return bootfit.fit_curve(args.model, "x", **options)
     pivot = args.pivot or [0.0]
     options |= {

@@ -57,7 +57,7 @@ class Pair(NamedTuple):
         values = np.where(self.ok, values, np.nan)
         return values[self.ok].sum(keepdims=True) if self.joint else values
 
-    def count(self, solved: Solved, names: Any) -> int:
+    def size(self, solved: Solved, names: Any) -> int:
         """How many numbers these parameters of one of the fits are in a test."""
         common = self.common if solved is self.simple else solved.job.shared
         return sum(self.ok.sum() if self.joint and name not in common else 1 for name in names)
@@ -107,7 +107,7 @@ def _linearised(
 def require_same_data(pair: Pair) -> None:
     one, other = (solved.job.dataset for solved in pair)
     layout = (one.axes, one.points) == (other.axes, other.points)
-    if not layout or not (pair.pooled or np.array_equal(one.group_codes, other.group_codes)):
+    if not layout or not (pair.pooled or same(one.group_codes, other.group_codes)):
         raise InputError(
             "the fits are of different data: they need the same rows, in the same order and "
             "the same groups, though the simple one may take all the groups as one"
@@ -115,7 +115,7 @@ def require_same_data(pair: Pair) -> None:
     for role in ("y", "rows", "counts", "upper", "lower", "truncated"):
         if not same(getattr(one.columns, role), getattr(other.columns, role)):
             raise InputError(f"the fits are of different data: their {role} differ")
-    if not np.array_equal(*map(_rows_in_use, pair)):
+    if not np.array_equal(_rows_in_use(pair.simple), _rows_in_use(pair.full)):
         raise InputError("the fits are of different data: they leave out different rows")
     lost = pair.simple.ok != pair.full.ok
     if pair.joint and (lost.any() or not pair.ok.any()):
@@ -197,8 +197,8 @@ def scatter_count(pair: Pair) -> int:
     simple, full = pair
     if not has_errors(full) and any(solved.form.estimates_noise for solved in pair):
         return 0
-    more = pair.count(full, ["scatter"] * full.fits_scatter)
-    more -= pair.count(simple, ["scatter"] * simple.fits_scatter)
+    more = pair.size(full, ["scatter"] * full.fits_scatter)
+    more -= pair.size(simple, ["scatter"] * simple.fits_scatter)
     if more < 0 or (simple.fits_scatter and not full.fits_scatter):
         raise NotNested("the simple fit has a scatter that the full one lacks")
     held = [held_scatter(solved) for solved in pair]

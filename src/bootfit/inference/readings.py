@@ -9,12 +9,13 @@ import numpy as np
 
 from bootfit.core.data import Data, Relative
 from bootfit.errors import InputError
-from bootfit.inference import bands
+from bootfit.inference import bands, corrections
 from bootfit.inference.intervals import normal_quantile
 from bootfit.inference.solved import Solved
-from bootfit.inputs.columns import Column, in_unit, read_column
+from bootfit.inputs.columns import Column, MeasuredColumn, in_unit, read_column, read_variable
 from bootfit.inputs.relative import read_relative
 from bootfit.inputs.units import error_in_unit
+from bootfit.inputs.variables import with_cells_used
 
 
 @dataclass(frozen=True)
@@ -34,7 +35,14 @@ class Readings:
         if not isinstance(repeats, Integral) or repeats < 1:
             raise InputError(f"repeats must be a whole number from 1 up; got {repeats!r}")
         dataset = solved.job.dataset
-        column = in_unit(read_column("y", y), dataset.columns.y.unit, "the data")
+        column = read_variable("y", np.array(y) if isinstance(y, str) else y)
+        if isinstance(column, MeasuredColumn):
+            if (column.upper | column.lower).any():
+                raise InputError("y holds a limit; an inverse needs a value")
+            if yerr is None:
+                own = with_cells_used(Data(y=column), None).yerr
+                yerr = error_in_unit(own, in_unit(column, dataset.columns.y.unit, "y")).values
+        column = in_unit(column, dataset.columns.y.unit, "the data")
         column = Column("y", _filled(column), unit=dataset.columns.y.unit)
         shape = column.shape[-1:] if dataset.shape else column.shape
 
@@ -95,8 +103,7 @@ class Readings:
 
 def has_errors(solved: Solved) -> bool:
     """If not, the noise that the fit found is that of the measurements themselves."""
-    columns = solved.job.dataset.columns
-    return bool(jax.tree.leaves((columns.xerr, columns.yerr, columns.cov)))
+    return corrections._has_errors(solved.job)
 
 
 def _counts(solved: Solved) -> bool:

@@ -1,5 +1,6 @@
 """The test of a fit against a special case of it: of their means, their scatters or both."""
 
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -36,7 +37,7 @@ class Test(NamedTuple):
 def require_nested(pair: Pair) -> tuple[int, int, dict[str, int]]:
     """The full fit's extra parameters in the mean and in the scatter, and any on a bound."""
     nesting.require_same_noise(pair)
-    simple, full = (pair.count(solved, free_names(solved)) for solved in pair)
+    simple, full = (pair.size(solved, free_names(solved)) for solved in pair)
     if full < simple:
         raise NotNested("the simple fit has more parameters than the full one")
     counts = int(full - simple), int(nesting.scatter_count(pair))
@@ -56,9 +57,12 @@ def nested_test(pair: Pair) -> Test:
     if len(tests) == 1:
         return tests[0]
     # Under the simple model the two are independent, so their equivalents in χ² add.
-    statistic, dof = sum(special.chdtri(t.dof, t.p_value) for t in tests), of_mean + of_scatter
-    method = f"{tests[0].method} for the mean, with the {tests[1].method} for the scatter"
-    return Test(special.chdtrc(dof, statistic), statistic, dof, np.inf + 0 * statistic, method)
+    (mean, scatter), dof = tests, of_mean + of_scatter
+    statistic = special.chdtri(of_mean, np.maximum(mean.p_value, 1e-300)) + scatter.statistic
+    at_bound = of_scatter * scatter.method.endswith(AT_BOUND)
+    method = f"{mean.method} for the mean, and for the scatter the {scatter.method}"
+    p_value = _chi_bar(statistic, dof - at_bound, at_bound)
+    return Test(p_value, statistic, dof, np.inf + 0 * statistic, method)
 
 
 # The mean
@@ -73,15 +77,22 @@ class _Drop(NamedTuple):
 
 
 def _of_means(pair: Pair, dof: int, bounded: dict[str, int]) -> Test:
-    by_likelihood, drops, methods = _maximise_one_likelihood(pair), [], []
-    if by_likelihood.any():
-        drops.append(_likelihood_ratio(pair))
-        methods.append("likelihood-ratio test")
-    if np.any(~by_likelihood & (pair.joint or pair.ok)):
-        name = _only_fixed(pair) if dof == 1 else None
-        drops.append(_by_covariance(pair) if name is None else _by_profile(pair, name))
-        methods.append("Wald test" if name is None else "profile of the conditional score")
-    deviance, n, nu = np.where(by_likelihood, drops[0], drops[-1])
+    name, short = _only_fixed(pair) if dof == 1 else None, wald.shortfall(pair.full) < 1
+    by_likelihood = _maximise_one_likelihood(pair) & ~short
+    by_profile = ~short & (name is not None)
+    if pair.joint:
+        by_likelihood, by_profile = by_likelihood[pair.ok].all(keepdims=True), np.zeros(1, bool)
+    routes: dict[str, tuple[np.ndarray, Any]] = {
+        "likelihood-ratio test": (by_likelihood, _likelihood_ratio),
+        "profile of the conditional score": (by_profile, partial(_by_profile, name=name or "")),
+        "Wald test": (~by_likelihood & ~by_profile, _by_covariance),
+    }
+    drop, methods = np.full((3, len(by_likelihood)), np.nan), []
+    for method, (where, route) in routes.items():
+        if np.any(where & (pair.joint or pair.ok)):
+            drop = np.where(where, route(pair), drop)
+            methods.append(method)
+    deviance, n, nu = drop
     deviance = np.where(deviance < -TOLERATED, np.nan, np.maximum(deviance, 0))
     deviance = deviance if pair.joint else np.where(pair.ok, deviance, np.nan)
 
@@ -95,10 +106,10 @@ def _of_means(pair: Pair, dof: int, bounded: dict[str, int]) -> Test:
 
 
 def _maximise_one_likelihood(pair: Pair) -> np.ndarray:
-    """For each test, whether the fits' deviances differ by a likelihood ratio of the means."""
+    """For each member, whether the fits' deviances differ by a likelihood ratio of the means."""
     simple, full = pair
     models = [solved.job.model for solved in pair]
-    unsuited = nesting.scatter_count(pair) > 0 or (full.form.n_mean and bool(models[1].priors))
+    unsuited = nesting.scatter_count(pair) > 0 or bool(full.form.n_mean and models[1].priors)
     unsuited |= pair.joint and simple.fits_scatter != full.fits_scatter
     if any(map(_has_x_errors, pair)):
         # These deviances may include that of x, which must then be the same x.
@@ -114,7 +125,7 @@ def _maximise_one_likelihood(pair: Pair) -> np.ndarray:
         each |= solved.job.scale_errors is True and solved.job.dataset.columns.truncated is not None
     if not full.form.n_mean and each.any():
         raise NotNested("with unequal weights, the ratio of your likelihoods has no known law")
-    return ~each[pair.ok].any(keepdims=True) if pair.joint else ~each
+    return ~each
 
 
 def _has_x_errors(solved: Solved) -> bool:
@@ -139,7 +150,7 @@ def _likelihood_ratio(pair: Pair) -> _Drop:
     dof, choice = of_whole(pair, full, full.fits["dof"]), full.job.scale_errors
     chi2 = of_whole(pair, full, goodness.chi2(full)) if full.knows_noise else better
     scaled = special.chdtrc(dof, chi2) < REJECTED_BELOW if choice == "auto" else choice
-    estimated = (scaled | (not full.knows_noise)) & bool(full.form.n_mean)
+    estimated = np.logical_or(scaled, not full.knows_noise) & bool(full.form.n_mean)
     deviance = np.where(estimated, dof * np.log1p((worse - better) / chi2), worse - better)
     return _Drop(deviance, dof, np.where(estimated, dof, np.inf))
 
@@ -211,7 +222,7 @@ def _mixture(pair: Pair, dof: int, bounded: dict[str, int]) -> dict[int, float]:
             inward = [bounded[name] for name in names]
             cov = full.fits["cov"][member][np.ix_(places, places)] * np.outer(inward, inward)
             each = _orthant_weights(cov)
-            for _ in range(pair.count(full, names[:1])):
+            for _ in range(pair.size(full, names[:1])):
                 weights = np.convolve(weights, each)
     return {k: w for k, w in zip(range(dof, 0, -1), weights[::-1], strict=False) if w}
 
@@ -253,16 +264,21 @@ def _of_scatters(pair: Pair, dof: int) -> Test:
         statistic = pair.total(rises(held)) / once
         p_value = special.chdtrc(dof, statistic)
     else:
-        rise, method = np.where(best > 0, rises(held), 0), method + AT_BOUND
+        rise, method = np.where((best > 0) | (held > 0), rises(held), 0), method + AT_BOUND
         tails = _upper_tail(rise, noise.dof if pair.joint else _dof_at_zero(pair))
-        statistic = pair.total(np.minimum(special.ndtri(tails), 0) ** 2) / once
-        k = np.arange(1, dof + 1)[:, None]
-        p_value = np.sum(special.binom(dof, k) / 2.0**dof * special.chdtrc(k, statistic), 0)
-        p_value = np.where(statistic == 0, 1, p_value)
+        corrected = np.minimum(special.ndtri(tails), 0) ** 2
+        statistic = pair.total(np.where((tails > 0) & (held == 0), corrected, rise)) / once
+        p_value = np.where(statistic == 0, 1, _chi_bar(statistic, 0, dof))
         if not pair.joint:
-            statistic = pair.total(np.where(held > 0, rises(held), rise) if held.any() else rise)
             p_value = np.where(held > 0, special.chdtrc(1, statistic), p_value)
     return Test(p_value, statistic, dof, np.inf + 0 * statistic, method)
+
+
+def _chi_bar(statistic: np.ndarray, free: int, bounded: int) -> np.ndarray:
+    """The tail of a χ² to which each of some independent bounds adds a dof half of the time."""
+    k = np.arange(int(free == 0), bounded + 1)[:, None]
+    logs = special.gammaln(bounded + 1) - special.gammaln(k + 1) - special.gammaln(bounded - k + 1)
+    return np.sum(np.exp(logs - bounded * np.log(2)) * special.chdtrc(free + k, statistic), 0)
 
 
 def _upper_tail(rise: np.ndarray, dof: np.ndarray) -> np.ndarray:

@@ -5,9 +5,13 @@ This serves where the estimate maximises no one likelihood, and to share a test 
 
 from typing import NamedTuple
 
+import jax
 import numpy as np
 
+from bootfit.batch import statistics
+from bootfit.core.status import Flag
 from bootfit.inference.nesting import Pair, free_names, free_places, rows
+from bootfit.inference.solved import Solved
 
 #: How often the groups are weighed again, as their noises would be in a joint fit.
 REWEIGHTINGS = 8
@@ -38,14 +42,33 @@ def noise_size(pair: Pair) -> NoiseSize:
     own_scatter = full.fits_scatter and "scatter" not in shared
     dof, used = full.noise_dof, full.n - fits["dof"]
     if shared and own_scatter:
-        used = pair.count(full, free_names(full)) / pair.ok.sum() + 0 * used
+        used = pair.size(full, free_names(full)) / pair.ok.sum() + 0 * used
         dof = (full.job.dataset.census.counts - used) * np.maximum(fits.get("evenness", 1), 0.5)
     shrinkage = 1 + used / dof if full.fits_scatter else np.ones(len(dof))
     dof = np.where(fits["scaled"] | full.fits_scatter | full.form.estimates_noise, dof, np.inf)
     if "sandwich_dof" in fits:
-        least = fits["sandwich_dof"][:, free_places(full)].min(1)
+        added = [name for name in free_names(full) if name not in free_names(pair.simple)]
+        least = fits["sandwich_dof"][:, list(map(full.index, added or free_names(full)))].min(1)
         dof, shrinkage = (np.where(fits["by_sandwich"], *a) for a in ((least, dof), (1, shrinkage)))
     return NoiseSize(dof, shrinkage, pair.joint and (own_scatter or not shared))
+
+
+def shortfall(solved: Solved) -> np.ndarray:
+    """χ² / N where a fitted scatter is 0, and otherwise 1.
+
+    Student's t allows for a variance that may come out too small, which the bound prevents.
+    Without this factor a test of few rows would reject far too rarely.
+    """
+    columns, at_zero = solved.job.dataset.columns, solved.flagged(Flag.SCATTER_AT_ZERO)
+    cut = jax.tree.leaves((columns.upper, columns.lower, columns.truncated))
+    if cut or solved.robust or not (solved.fits_scatter and at_zero.any()):
+        return np.ones(len(at_zero))
+    squares, n = solved.at_optima(statistics.sum_of_squares), solved.n
+    if "scatter" in solved.job.shared:
+        squares = squares[solved.ok].sum()
+    elif solved.job.shared:
+        n = solved.job.dataset.census.counts
+    return np.where(at_zero & (squares > 0), np.minimum(squares / n, 1), 1)
 
 
 def distances(pair: Pair, noise: NoiseSize) -> Distances:
@@ -100,8 +123,8 @@ def _whitened(pair: Pair, noise: NoiseSize) -> tuple[np.ndarray, np.ndarray, np.
     if full.job.shared:
         moves = block(full.jacobian, places) @ moves
     if full.fits_scatter:
-        unbiased = np.where(full.fits["by_sandwich"], 1, noise.shrinkage / full.fits["inflation"])
-        cov = cov * unbiased[ok, None, None]
+        unbiased = shortfall(full) * noise.shrinkage / full.fits["inflation"]
+        cov = cov * np.where(full.fits["by_sandwich"], 1, unbiased)[ok, None, None]
 
     # With the shared parameters first, the rest are whitened given those, and so independent.
     shared = np.isin(free_names(full), full.job.shared)

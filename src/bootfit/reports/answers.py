@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from bootfit.reports.display import PREVIEW_ROWS, interval_text, wrapped
-from bootfit.reports.summary import Estimate, Summary, percent, probability
+from bootfit.reports.summary import Estimate, Summary, percent, probability, remarks_on
 
 
 def quantity(derived: Any) -> str:
@@ -20,7 +20,7 @@ def quantity(derived: Any) -> str:
         lines.append(f"{name}{numbers}, {level}interval {interval_text(estimate)}")
     if hidden := np.size(derived.value) - len(lines):
         lines.append(f"... and {hidden:,} more")
-    notes = [f"Note: {derived.interval.note}"] * bool(derived.interval.note)
+    notes = [f"Note: {remark}" for remark in remarks_on(derived)]
     return "\n".join(map(wrapped, lines + notes))
 
 

@@ -197,7 +197,8 @@ class Summary:
         """Flat columns that tell the fits of a batch apart."""
         shape = self.fit.shape
         if self.fit.groups is not None:
-            return {"group": self.fit.groups}
+            columns = self.fit._solved.job.dataset.group_columns
+            return {name + "_" * (name in ("n", "status")): at for name, at in columns.items()}
         names = ["index"] if len(shape) == 1 else [f"index_{k}" for k in range(len(shape))]
         return {name: at.ravel() for name, at in zip(names, np.indices(shape), strict=True)}
 
@@ -288,7 +289,7 @@ class Summary:
             for i in self.intervals.values()
             if i.note and ("profile" in i.method or np.isinf(i).any())
         ]
-        failures += [f"{d.name}: {d.interval.note}" for d in self.derived if d.interval.note]
+        failures += [f"{d.name}: {note}" for d in self.derived for note in remarks_on(d)]
         return [*self.result.notes, *dict.fromkeys(failures)]
 
     @property
@@ -302,6 +303,19 @@ class Summary:
     @property
     def percent(self) -> str:
         return percent(self.level or 0)
+
+
+def remarks_on(derived: Any) -> list[str]:
+    """Its interval's note and, for one number of days, the dates that they stand for."""
+    remarks = [derived.interval.note] * bool(derived.interval.note)
+    if derived.epoch and np.ndim(derived.value) == 0 and np.isfinite(derived.value):
+        step: Any = "D" if derived.stderr > 2 else "m" if derived.stderr > 2 / 1440 else "ms"
+        value, low, high = (
+            "any date" if np.isnat(at) else str(np.datetime_as_string(at, step)).replace("T", " ")
+            for at in derived.dates
+        )
+        remarks.append(f"That is {value} {derived.epoch.clock}".rstrip() + f" ({low} to {high}).")
+    return remarks
 
 
 def percent(level: float) -> str:

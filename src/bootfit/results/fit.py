@@ -156,7 +156,8 @@ class Fit(FittedMean, Presented):
 
     def _member(self, key: Any) -> int:
         members = np.arange(len(self._solved.ok)).reshape(self.shape)
-        found = members[key] if self.groups is None else members[self.groups == key].squeeze()
+        dataset = self._solved.job.dataset
+        found = members[key] if self.groups is None else members[dataset.find_group(key)].squeeze()
         if not self.shape or found.ndim:
             raise IndexError(f"{key!r} does not name one fit of a batch")
         return int(found)
@@ -336,7 +337,7 @@ class Fit(FittedMean, Presented):
 
     @property
     def aic(self) -> Any:
-        """Akaike's criterion, of shape (…), to compare any models of the same y: lower is better."""
+        """Akaike's criterion, of shape (…), for any models of the same y: lower is better."""
         return self._solved.shaped(goodness.criterion(self._solved, 2.0))
 
     @property

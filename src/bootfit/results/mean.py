@@ -11,6 +11,7 @@ from bootfit.batch import statistics
 from bootfit.inference import bands, inversion, predictions
 from bootfit.inference.intervals import Interval
 from bootfit.inference.solved import Solved
+from bootfit.inputs.dates import epoch_of
 from bootfit.results.derived import Derived
 
 
@@ -115,15 +116,16 @@ class FittedMean:
         Derived
             ``value``, ``stderr`` and ``interval``, of shape (…, *readings). The value is NaN if
             the curve does not reach the reading, or meets it at several x within the data;
-            ``interval.note`` says which.
+            ``interval.note`` says which. An x of dates is in days, and ``dates`` converts it.
 
         Examples
         --------
         >>> sample = bootfit.fit_line(concentration, absorbance).invert(0.42)
         >>> sample.value, sample.stderr, sample.interval
         """
-        name = next(iter(self.labels.values()), "x")
-        return Derived.of(inversion.invert(self._solved, y, yerr, level, repeats), name, level)
+        found = inversion.invert(self._solved, y, yerr, level, repeats)
+        (x,) = jax.tree.leaves(self._solved.job.dataset.columns.x)
+        return Derived.of(found, next(iter(self.labels.values())), level, epoch_of(x.unit))
 
     def _points_and_level(self, x: tuple[Any, ...], level: float) -> tuple[list[np.ndarray], float]:
         if len(x) == len(self.labels) and np.ndim(x[-1]) == 0:
