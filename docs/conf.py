@@ -14,7 +14,8 @@ html_theme, html_title, html_show_copyright = "furo", f"bootfit {release}", Fals
 autodoc_default_options = {"members": True}
 autodoc_member_order, autodoc_typehints = "bysource", "none"
 napoleon_google_docstring, napoleon_use_rtype = False, False
-# As a list, attributes may share an entry, as parameters do.
+# In a plain list, names may share an entry, and a shape is not looked up as if it were a class.
+napoleon_use_param = False
 napoleon_custom_sections = [("Attributes", "params_style")]
 
 
