@@ -226,6 +226,11 @@ def test_gaps_are_masked_and_labels_keep_their_spelling(read):
     assert table["y"].tolist() == [None, 2, None, np.inf]
 
 
+def test_both_encodings_of_an_accent_make_one_label(read):
+    text = "g,x\nZ\u00fcrich,1\nZu\u0308rich,2\nBern,3\n"
+    assert read(text, "x", labels="g", where="g==Zu\u0308rich")["g"].tolist() == ["Zürich"] * 2
+
+
 def test_a_units_row_gives_units(read):
     assert read(SAME_TABLE["units"]).units == {"x": "km/s", "y": "mag"}
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from unicodedata import normalize
 
 import numpy as np
 
@@ -48,6 +49,9 @@ class Cells:
 def as_text(column: np.ndarray) -> np.ndarray:
     """A column as strings, with the empty string for a gap."""
     if column.dtype.kind == "U":
-        return column
+        # An accent may be part of its letter or follow it, and both must make one label.
+        texts = column.tolist()
+        composed = "".join(texts).isascii()
+        return column if composed else np.array([normalize("NFC", text) for text in texts])
     values = np.ma.getdata(column)
     return np.where(np.ma.getmaskarray(column) | (values != values), "", values.astype(str))

@@ -3,6 +3,7 @@
 import operator
 import re
 from dataclasses import dataclass
+from unicodedata import normalize
 
 import numpy as np
 
@@ -36,7 +37,7 @@ class Filter:
 
     @classmethod
     def parse(cls, expression: str) -> "Filter":
-        parts = FILTER.fullmatch(expression)
+        parts = FILTER.fullmatch(normalize("NFC", expression))
         if not parts or not (parts[3] or parts[2] in ("==", "=", "!=")):
             raise InputError(
                 f"cannot understand the filter {expression!r}; write one COLUMN OP VALUE for each "
