@@ -100,7 +100,7 @@ def test_variants_give_the_clean_table(read, variant, keys):
         (CSV.replace("6.125", "abc"), "y", "line 4, column 'y': 'abc' is not a number"),
         (CSV.replace("6.125", "1_0"), "y", "'1_0' is not a number"),
         (CSV.replace("1.5,2.25", "bad,worse"), ["x", "y"], "line 2, column 'x'"),
-        (CSV.replace("1.5,2.25", "<1,<2"), [1, 2], "line 2, column 'x'"),
+        (CSV.replace("1.5,2.25", "~1,~2"), [1, 2], "line 2, column 'x'"),
         ("n,x,y\n#1,1,2\nb,3,4\n", "x", "line 2 may be a comment"),
         ("c,x,y\nred,1,2\n#ff0000,3,4\n", "x", "line 3 may be a comment or a row named '#ff0000'"),
         ("c x y\n%CO2 1 2\nN2 3 4\n", "x", "line 2 may be a comment"),
@@ -112,8 +112,8 @@ def test_variants_give_the_clean_table(read, variant, keys):
         ("name,2020,2010\na,1500,2500\nb,2300,1900\n", [2, 3], "may be a header or data"),
         ("id,400,500\na,3,2\nb,5,7\nc,8,1\n", [2, 3], "may be a header or data"),
         ("0,1\n0.5,2.5\n0.1,0.2\n0.7,0.3\n", [1, 2], "may be a header or data"),
-        ("1.0(1),2.0(1)\n" + BODY, [1, 2], "line 1 may be a header or data"),
-        ("x,y\n1 ± 2,3 ± 1\n" + BODY, [1, 2], "line 2 may be a header or data"),
+        ("1.0[1],2.0[1]\n" + BODY, [1, 2], "line 1 may be a header or data"),
+        ("x,y\n1 / 2,3 / 1\n" + BODY, [1, 2], "line 2 may be a header or data"),
         ("1.5 kg,$20\n" + BODY, [1, 2], "line 1 may be a header or data"),
         ("# x y\n1 2\n3 4\n\n# y x\n5 6\n", ["x", "y"], "line 5 seems to head a second block"),
         ("x,y\n1,2\n3,4\n#Y,X\n5,6\n", [1, 2], "line 4 seems to head a second block"),
@@ -224,6 +224,11 @@ def test_gaps_are_masked_and_labels_keep_their_spelling(read):
     assert table["g"].tolist() == ["007", "7", None, "NA"]
     assert table["x"].tolist() == [1, None, None, None]
     assert table["y"].tolist() == [None, 2, None, np.inf]
+
+
+def test_both_encodings_of_an_accent_make_one_label(read):
+    text = "g,x\nZ\u00fcrich,1\nZu\u0308rich,2\nBern,3\n"
+    assert read(text, "x", labels="g", where="g==Zu\u0308rich")["g"].tolist() == ["Zürich"] * 2
 
 
 def test_a_units_row_gives_units(read):
@@ -363,3 +368,34 @@ def test_a_text_file_needs_neither_astropy_nor_jax(tmp_path):
     )
     output = subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, text=True)
     assert output.strip() == "set()"
+
+
+def wide_lines(width=400):
+    header = ["name", *(f"c{k}" for k in range(1, width))]
+    return [header, *([f"s{r}", *(f"{r * r}.{k}" for k in range(1, width))] for r in range(6))]
+
+
+@pytest.mark.parametrize("keys", [["c200", "C399"], [201, 400], None])
+@pytest.mark.parametrize("cell", ["7", "", '"a, b"', '"a\nb"'])
+def test_a_wide_table(read, keys, cell):
+    lines = wide_lines()
+    lines[3][120] = cell
+    table = read("Title\n" + "\n".join(map(",".join, lines)), keys)
+    assert table["c200"].tolist() == [r * r + 0.2 for r in range(6)]
+    assert (table["c399"][5], table.locate(5)) == (25.399, f"line {8 + cell.count(chr(10))}")
+
+
+@pytest.mark.parametrize(
+    ("part", "cells", "message"),
+    [
+        (slice(120, 121), [], "line 7 has 399 cells"),
+        (slice(120, 120), ["1"], "line 7 has 401 cells"),
+        (slice(120, None), [], "line 7 has too few cells"),
+        (slice(1), ["Total"], "line 7 is labelled 'Total'"),
+    ],
+)
+def test_a_wide_table_is_checked_in_its_unused_columns(read, part, cells, message):
+    lines = wide_lines()
+    lines[-1][part] = cells
+    with pytest.raises(InputError, match=message):
+        read("\n".join(map(",".join, lines)), ["c200"])

@@ -1,16 +1,33 @@
 """The table that :func:`read_table` returns."""
 
 import copy
+from collections import Counter
 from collections.abc import Iterator, Mapping
+from typing import NamedTuple
 
 import numpy as np
 
 from bootfit.files.cells import Cells
 from bootfit.files.names import ColumnError, Key, find_column
+from bootfit.inputs.columns import read_variable
+
+
+class Measurements(NamedTuple):
+    """A column's numbers, each of shape (N,)."""
+
+    values: np.ma.MaskedArray
+    #: Masked where a cell has none.
+    errors: np.ma.MaskedArray
+    #: True where a cell is such a limit.
+    upper: np.ndarray
+    lower: np.ndarray
 
 
 class Table(Mapping[str, np.ma.MaskedArray]):
     """Masked columns by name; a case-blind name or a 1-based number in the file works too.
+
+    Each has shape (N,), and holds float64, datetime64, timedelta64, long integers or text. A
+    column with errors or limits in its cells is text, which a fit and ``measurements`` read.
 
     Attributes
     ----------
@@ -18,6 +35,12 @@ class Table(Mapping[str, np.ma.MaskedArray]):
         The unit of each column for which the file gives one.
     n_rows, n_filtered : int
         How many rows the filters kept, and how many they dropped.
+
+    Examples
+    --------
+    >>> table = bootfit.read_table("run.csv")
+    >>> table.name(2), table.number("FLUX"), table.locate(0)
+    ('flux', 2, 'line 2')
     """
 
     def __init__(
@@ -25,10 +48,12 @@ class Table(Mapping[str, np.ma.MaskedArray]):
     ) -> None:
         self._file_names, self._locate, self._kept = list(cells.names), cells.locate, kept
         # A mapping needs distinct keys, so columns that share a name carry their number.
+        counts = Counter(self._file_names)
         self._names = [
-            f"{name} (column {i})" if self._file_names.count(name) > 1 else name
+            f"{name} (column {i})" if counts[name] > 1 else name
             for i, name in enumerate(self._file_names, 1)
         ]
+        self._numbers = {name: i for i, name in enumerate(self._names, 1)}
         self._columns = {self._names[i]: column for i, column in columns.items()}
         self.units = {self._names[i]: cells.units[i] for i in columns if cells.units[i]}
         self.n_rows = int(np.count_nonzero(kept))
@@ -36,15 +61,40 @@ class Table(Mapping[str, np.ma.MaskedArray]):
 
     def name(self, key: Key) -> str:
         """The name that the file gives a column, or ``col1``, ``col2``, ... if it gives none."""
-        return str(key) if key in self._names else self._names[find_column(self._file_names, key)]
+        return str(key) if key in self._numbers else self._names[find_column(self._file_names, key)]
 
     def number(self, key: Key) -> int:
         """A column's place in the file, from 1."""
-        return self._names.index(self.name(key)) + 1
+        return self._numbers[self.name(key)]
 
     def locate(self, row: int) -> str:
         """Where a 0-based row of this table is in the file, such as ``"line 17"``."""
         return self._locate(int(np.flatnonzero(self._kept)[row]))
+
+    def measurements(self, key: Key) -> Measurements:
+        """The values, errors and limits in a column of cells such as ``1.2 ± 0.1`` and ``<0.5``.
+
+        Parameters
+        ----------
+        key : str or int
+            The column's name or 1-based number.
+
+        Returns
+        -------
+        values, errors : masked arrays of shape (N,)
+            An error is masked where its cell has none.
+        upper, lower : boolean arrays of shape (N,)
+            True where a cell is such a limit.
+
+        Examples
+        --------
+        >>> values, errors, upper, lower = bootfit.read_table("run.csv").measurements("flux")
+        """
+        column = read_variable(f"column {self.name(key)!r}", self.name(key), self)
+        errors = getattr(column, "errors", np.full(self.n_rows, np.nan))
+        limits = (getattr(column, side, np.zeros(self.n_rows, bool)) for side in ("upper", "lower"))
+        values = np.ma.array(column.values, mask=np.ma.getmaskarray(self[key]))
+        return Measurements(values, np.ma.masked_invalid(errors), *limits)
 
     def clone(self) -> "Table":
         """A table with columns of its own."""

@@ -9,6 +9,8 @@ import jax
 from bootfit.core.data import Data
 from bootfit.errors import InputError
 from bootfit.fitting.common import Options, Reader, solve
+from bootfit.inputs.dates import epoch_of
+from bootfit.inputs.variables import about
 from bootfit.models.base import Model
 from bootfit.models.mean import Mean
 from bootfit.results.fit import Fit
@@ -19,16 +21,24 @@ def fit(model: Model, data: Data, /, **options: Unpack[Options]) -> Fit:
 
     Parameters
     ----------
-    model
+    model : Model
         A ``Regression``, one of its presets, or a ``Likelihood``.
-    data
-        A ``core.Data`` of arrays with the points on the last axis; leading axes are a batch.
-        Several variables of x are a dict or a tuple.
+    data : core.Data
+        Arrays of shape (…, N), whose leading axes are a batch. Several variables of x are a dict
+        or a tuple.
+    **options
+        ``data``, ``by``, ``weights`` and the other options that are no part of the model.
+
+    Returns
+    -------
+    Fit
+        A ``LinearFit`` or ``PolynomialFit`` where the mean is of that kind.
 
     Examples
     --------
-    >>> model = models.Regression(models.PolynomialMean(2), models.StudentT())
-    >>> bootfit.fit(model, core.Data(x, y, yerr=0.1)).interval()
+    >>> model = bootfit.models.Regression(bootfit.models.PolynomialMean(1))
+    >>> bootfit.fit(model, bootfit.core.Data([0, 1, 2, 3], [1, 3, 4, 8], yerr=0.5)).names
+    ('1', 'x')
     """
     if not isinstance(model, Model) or not isinstance(data, Data):
         raise InputError("bootfit.fit takes a model from bootfit.models, and then a core.Data")
@@ -38,11 +48,21 @@ def fit(model: Model, data: Data, /, **options: Unpack[Options]) -> Fit:
     whole = {"cov": read("cov", data.cov, inner=2), "xerr": None, "yerr": None}
     whole |= {"ycov": data.ycov, "truncated": data.truncated}
     columns = Data(**{r: read.tree(r, e) for r, e in vars(data).items() if r not in whole} | whole)
+    model, columns = _from_its_date(model, columns)
     if model.mean is not None:
         xerr, yerr = read.x_errors(data.xerr, columns.x), read.error("yerr", data.yerr, columns.y)
         columns = replace(columns, xerr=xerr, yerr=yerr)
         columns = _named(columns, model.mean.settle(columns, model.held, columns.y.shape[:-1]))
     return solve(model, read.completed(columns), options)
+
+
+def _from_its_date(model: Any, columns: Data) -> tuple[Any, Data]:
+    """With one variable of dates, the mean's pivot or origin may be a date."""
+    for name in ("pivot", "origin") if epoch_of(getattr(columns.x, "unit", "")) else ():
+        if not isinstance(given := getattr(model.mean, name, None), Mapping | tuple | None):
+            x, zero = about(columns.x, name, given)
+            return replace(model, mean=replace(model.mean, **{name: zero})), replace(columns, x=x)
+    return model, columns
 
 
 def _named(columns: Data, mean: Mean) -> Data:

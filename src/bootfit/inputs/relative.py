@@ -8,6 +8,7 @@ import numpy as np
 from bootfit.core.data import Relative
 from bootfit.errors import InputError
 from bootfit.inputs.columns import Column, read_column
+from bootfit.inputs.dates import epoch_of
 from bootfit.inputs.units import error_in_unit
 
 
@@ -18,14 +19,22 @@ def relative(share: Any, floor: Any = 0.0) -> Relative:
 
     Parameters
     ----------
-    share
-        0.05 for 5%. It and ``floor`` may be numbers, arrays or column names.
-    floor
+    share : number, array of shape (…, N), or column name
+        0.05 for 5%.
+    floor : number, array of shape (…, N), or column name
         The error at a true value of 0.
+
+    Returns
+    -------
+    Relative
+        The two, for a fit function to read.
 
     Examples
     --------
-    >>> bootfit.fit_line(x, y, relative(0.03), relative(0.05), scatter=False)  # Deming, constant CV
+    Deming regression with a constant coefficient of variation:
+
+    >>> x, y = [1.0, 2.1, 3.9, 8.2], [1.1, 2.0, 4.3, 8.6]
+    >>> fit = bootfit.fit_line(x, y, bootfit.relative(0.03), bootfit.relative(0.05), scatter=False)
     """
     return Relative(share, floor)
 
@@ -38,6 +47,8 @@ class RelativeColumn(Column):
 
 
 def read_relative(argument: str, error: Relative, of: Column, table: Any) -> RelativeColumn:
+    if epoch_of(of.unit):
+        raise InputError(f"{argument} is a share, but {of.title} holds dates; give a duration")
     share = read_column(f"the share in {argument}", error.share, table)
     floor = error_in_unit(read_column(f"the floor in {argument}", error.floor, table), of)
     if share.unit not in ("", "%", "percent"):

@@ -9,7 +9,6 @@ import jax
 import numpy as np
 from numpy.typing import ArrayLike
 
-from bootfit.batch import statistics
 from bootfit.batch.designs import Scheme
 from bootfit.batch.devices import Devices, Placement
 from bootfit.batch.job import select
@@ -18,9 +17,14 @@ from bootfit.core import blocks
 from bootfit.core.data import Data
 from bootfit.core.status import Flag, Status
 from bootfit.errors import FitError, InputError
-from bootfit.inference import bands, fit_intervals, goodness, predictions, storage
+from bootfit.inference import (
+    derived,
+    fit_intervals,
+    goodness,
+    storage,
+)
 from bootfit.inference.corrections import in_parameters
-from bootfit.inference.derived import Derived, OfParams, first_order
+from bootfit.inference.derived import OfParams
 from bootfit.inference.diagnosis import cause
 from bootfit.inference.intervals import Interval
 from bootfit.inference.methods import methods_of
@@ -28,6 +32,8 @@ from bootfit.inference.notes import notes_on
 from bootfit.inference.solved import Solved
 from bootfit.models.base import Model
 from bootfit.results.bootstrap import Bootstrap
+from bootfit.results.derived import Derived
+from bootfit.results.mean import FittedMean
 from bootfit.results.presentation import Presented, status_names
 
 _INPUT_STATUSES = (
@@ -39,16 +45,20 @@ _INPUT_STATUSES = (
 )
 
 
-class Fit(Presented):
-    """Every attribute carries the batch's ``shape``; a single fit has scalars.
+class Fit(FittedMean, Presented):
+    """The result of a fit, or of a batch of fits. It prints as a table.
+
+    Shapes are written with … for the batch's ``shape``; a single fit has scalars. ``fit[key]`` is
+    one fit of a batch, by its label or index.
 
     Attributes
     ----------
-    names
-        The parameters, in the order of ``cov``; an array has one for each entry, as in ``c[2]``.
+    names, fixed
+        The P parameters, in the order of ``cov``, and those that were held. An array has a name
+        for each entry, as in ``c[2]``.
     params, stderr
-        Estimates and standard errors by name: from the Hessian, scaled if the data reject the
-        given errors, or from the sandwich with unequal ``weights``.
+        Estimates and standard errors by name, each of shape (…): from the Hessian, scaled if the
+        data reject the given errors, or from the sandwich with unequal ``weights``.
     cov
         Their covariance, of shape (…, P, P).
     deviance
@@ -61,6 +71,11 @@ class Fit(Presented):
         How many points were not used, by reason.
     groups
         The labels of the fits, with ``by=``.
+
+    Examples
+    --------
+    >>> fit = bootfit.fit_line(x, y, dx, dy)
+    >>> fit.params["slope"], fit.stderr["slope"], fit.interval()["slope"]
     """
 
     def __init__(self, solved: Solved) -> None:
@@ -77,7 +92,7 @@ class Fit(Presented):
         self.left_out, self.groups = dict(job.dataset.census.left_out), job.dataset.groups
 
     def raise_for_status(self) -> Self:
-        """Raise if this is a single fit with no answer."""
+        """Return the fit or, if it is a single one with no answer, raise an error that says why."""
         if self.shape or self.ok:
             return self
         status = Status(int(self._solved.fits["status"][0]))
@@ -88,14 +103,14 @@ class Fit(Presented):
 
     @cached_property
     def status(self) -> Any:
-        """``"ok"``, the chief flag of a sound fit, or the reason why it failed."""
+        """``"ok"``, the chief flag of a sound fit, or the reason why it failed; shape (…)."""
         fits = self._solved.fits
         names = status_names(fits["status"], fits["flags"])
         return self._solved.shaped(names) if self.shape else str(names[0])
 
     @property
     def flags(self) -> dict[str, Any]:
-        """For each remark that applies to any fit here, the fits that it applies to."""
+        """For each remark that applies to any fit here, a mask of shape (…) of those fits."""
         raised = {str(flag.name).lower(): self._solved.flagged(flag) for flag in Flag}
         return {name: self._solved.shaped(where) for name, where in raised.items() if where.any()}
 
@@ -121,13 +136,6 @@ class Fit(Presented):
         self._require_single("data")
         return select(self._solved.job.dataset.take(np.zeros(1, int)), np.s_[0, : self.n])
 
-    @property
-    def labels(self) -> dict[str, str]:
-        """For each variable and then y, by argument: its column name and unit, for an axis."""
-        columns = self._solved.job.dataset.columns
-        shown = [*predictions.variables(self._solved, columns.x), *jax.tree.leaves(columns.y)]
-        return {c.argument: (c.name or c.argument) + f" [{c.unit}]" * bool(c.unit) for c in shown}
-
     def __getitem__(self, key: Any) -> Self:
         """One fit of a batch: by its label with ``by=``, otherwise by its index."""
         return self._pick(self._member(key))
@@ -148,7 +156,8 @@ class Fit(Presented):
 
     def _member(self, key: Any) -> int:
         members = np.arange(len(self._solved.ok)).reshape(self.shape)
-        found = members[key] if self.groups is None else members[self.groups == key].squeeze()
+        dataset = self._solved.job.dataset
+        found = members[key] if self.groups is None else members[dataset.find_group(key)].squeeze()
         if not self.shape or found.ndim:
             raise IndexError(f"{key!r} does not name one fit of a batch")
         return int(found)
@@ -158,18 +167,54 @@ class Fit(Presented):
     def interval(
         self, level: float = 0.95, method: str | None = None, *, clusters: Any = None
     ) -> dict[str, Interval]:
-        """A ``(low, high)`` pair for each parameter, with its ``.method``.
+        """An interval for each parameter.
 
-        The default is the profile likelihood, corrected for small samples. ``"hessian"`` and
-        ``"sandwich"`` give symmetric intervals at almost no cost; the last takes ``clusters``.
-        An end that the data do not bound, or that could not be found, is infinite.
+        Parameters
+        ----------
+        level
+            The chance that it holds the truth.
+        method
+            The default is the ``"profile"`` likelihood, corrected for small samples. ``"hessian"``
+            and ``"sandwich"`` give symmetric intervals at almost no cost.
+        clusters
+            For the sandwich: a label for each point, or a column name.
+
+        Returns
+        -------
+        dict of Interval
+            ``(low, high)``, each of shape (…), with its ``method``. An end that the data do not
+            bound, or that could not be found, is infinite.
+
+        Examples
+        --------
+        >>> low, high = fit.interval(0.68)["slope"]
         """
         return self._solved.gathered(fit_intervals.intervals(self._solved, level, method, clusters))
 
     def profile(
         self, name: str, values: ArrayLike | None = None, level: float = 0.95
     ) -> fit_intervals.Profile:
-        """The profile likelihood at ``values``, by default a range around the interval."""
+        """The profile likelihood of one parameter.
+
+        Parameters
+        ----------
+        name
+            The parameter.
+        values
+            Of shape (K,) or (…, K); by default 61 around the interval.
+        level
+            Of that interval.
+
+        Returns
+        -------
+        Profile
+            ``values`` and the deviance's ``rise`` at each, of shape (…, K), with the ``threshold``
+            at the interval's ends.
+
+        Examples
+        --------
+        >>> fit.profile("slope", [0.9, 1.0, 1.1]).rise
+        """
         return fit_intervals.profile(self._solved, name, values, level)
 
     def sandwich(self, clusters: Any = None) -> np.ndarray:
@@ -177,17 +222,43 @@ class Fit(Presented):
 
         It is HC3, or CR2 with ``clusters``. Where few rows or clusters carry a parameter, its
         interval needs more than 1.96 of these errors: ``interval(method="sandwich")`` has that.
+
+        Returns
+        -------
+        ndarray
+            Of shape (…, P, P), in the order of ``names``.
+
+        Examples
+        --------
+        >>> np.sqrt(np.diag(fit.sandwich(clusters=night)))
         """
         solved = self._solved
         scheme = fit_intervals.sandwich_scheme(solved, "sandwich", clusters)
         return solved.shaped(in_parameters(solved, fit_intervals.sandwich(solved, scheme)))
 
-    def derive(self, function: OfParams, level: float = 0.95) -> Derived:
-        """``function(params)``, written with ``jax.numpy``, with its error to first order.
+    def derive(self, function: OfParams | str, level: float = 0.95) -> Derived:
+        """A function of the parameters, with its error to first order.
 
-        It may return an array.
+        Parameters
+        ----------
+        function
+            A formula in the parameters' names, which may begin with ``name =``; or a function of
+            the dict of parameters, written with ``jax.numpy``, which may return an array.
+        level
+            Of the interval.
+
+        Returns
+        -------
+        Derived
+            ``value``, ``stderr`` and ``interval``, of shape (…) followed by the function's.
+
+        Examples
+        --------
+        >>> fit.derive("age = log(1 + slope)/1.42e-11")
+        >>> fit.derive(lambda p: jnp.cumsum(p["c"])).stderr
         """
-        return first_order(self._solved, function, level)
+        function, name = derived.named(self._solved, function)
+        return Derived.of(derived.first_order(self._solved, function, level), name, level)
 
     def bootstrap(
         self,
@@ -220,6 +291,15 @@ class Fit(Presented):
             Your own resamples, of shape (n, ``fit.n``).
         checkpoint, devices, dtype, progress
             As for the fit functions; ``devices`` and ``dtype`` default to the fit's.
+
+        Returns
+        -------
+        Bootstrap
+            Whose ``samples`` have the shape (…, n).
+
+        Examples
+        --------
+        >>> fit.bootstrap(10_000, seed=1).interval()["slope"]
         """
         job = self._solved.job
         method = method or ("pairs" if job.dataset.ycov is None else "residual")
@@ -235,56 +315,9 @@ class Fit(Presented):
         placement = job.placement if devices is None else Placement.choose(devices)
         return Bootstrap.run(self, scheme, n, Run(placement, checkpoint, progress), dtype)
 
-    # The fitted mean
-
-    def predict(self, *x: Any) -> np.ndarray:
-        """The fitted mean at ``x``: an array for each variable, or a dict or table of them."""
-        return self._solved.shaped(self._predict(x)[0])
-
-    def predict_stderr(self, *x: Any) -> np.ndarray:
-        """The standard error of ``predict``, from the full covariance."""
-        return self._solved.shaped(np.sqrt(self._predict(x)[1]))
-
-    def band(
-        self,
-        *x: Any,
-        level: float = 0.95,
-        kind: str = "confidence",
-        yerr: ArrayLike = 0.0,
-        method: str | None = None,
-        clusters: Any = None,
-    ) -> Interval:
-        """``(low, high)`` around ``predict``, point by point.
-
-        A ``"confidence"`` band holds the true mean. A ``"prediction"`` band holds a new point,
-        with the fitted scatter or noise and any measurement error ``yerr``. ``method="sandwich"``
-        and ``clusters`` are as for ``interval``.
-        """
-        points, level = self._points_and_level(x, level)
-        return bands.from_fit(self._solved, points, level, kind, yerr, method, clusters)
-
-    def _points_and_level(self, x: tuple[Any, ...], level: float) -> tuple[list[np.ndarray], float]:
-        if len(x) == len(self.labels) and np.ndim(x[-1]) == 0:
-            # One more argument than there are variables is the level.
-            x, level = x[:-1], x[-1]
-        return predictions.read_points(self._solved, x), level
-
-    @cached_property
-    def residuals(self) -> np.ndarray:
-        """Observed minus fitted, in the shape of the input; NaN where a point was left out."""
-        return predictions.for_each_row(self._solved, statistics.residuals)
-
-    @property
-    def outlier_weights(self) -> np.ndarray:
-        """Each point's weight in a robust fit, from 1 on the fit down to 0 far from it.
-
-        It is NaN for limits and points left out, and 1 for the rest if the fit is not robust.
-        """
-        return predictions.for_each_row(self._solved, statistics.outlier_weights)
-
     @property
     def scatter_corrected(self) -> Any:
-        """The scatter that maximises the restricted likelihood, with less small-sample bias."""
+        """The restricted likelihood's scatter, of shape (…), which has less small-sample bias."""
         solved = self._solved
         if not solved.fits_scatter:
             return self.params["scatter"] if solved.form.has_scatter else 0 * self.deviance
@@ -294,27 +327,24 @@ class Fit(Presented):
 
     @property
     def chi2(self) -> Any:
-        """Σ r²/V where the given errors are all the noise; NaN where the noise is fitted."""
+        """Σ r²/V, of shape (…), where the given errors are all the noise; otherwise NaN."""
         return self._solved.shaped(_read_only(goodness.chi2(self._solved)))
 
     @property
     def p_value(self) -> Any:
-        """The chance of a ``chi2`` this large, if the model and the errors are right."""
+        """The chance of a ``chi2`` this large if the model and errors are right; shape (…)."""
         return self._solved.shaped(goodness.p_value(self._solved))
 
     @property
     def aic(self) -> Any:
-        """Akaike's criterion, to compare any models of the same y: lower is better."""
+        """Akaike's criterion, of shape (…), for any models of the same y: lower is better."""
         return self._solved.shaped(goodness.criterion(self._solved, 2.0))
 
     @property
     def bic(self) -> Any:
-        """The Bayesian criterion, which favours fewer parameters than ``aic`` does."""
+        """The Bayesian criterion, of shape (…), which favours fewer parameters than ``aic``."""
         solved = self._solved
         return solved.shaped(goodness.criterion(solved, np.log(solved.n)))
-
-    def _predict(self, x: tuple[Any, ...]) -> np.ndarray:
-        return predictions.predict(self._solved, predictions.read_points(self._solved, x))
 
     def _require_single(self, what: str) -> None:
         if self.shape:
