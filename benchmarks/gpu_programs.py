@@ -13,7 +13,6 @@ from dataclasses import replace
 from math import prod
 from pathlib import Path
 
-import jax
 import numpy as np
 import workloads
 from jax.experimental import topologies

@@ -1,6 +1,8 @@
 """The baselines, each written as a careful user of that library would."""
 
+import os
 import warnings
+from concurrent.futures import ThreadPoolExecutor
 
 import jax
 import jax.numpy as jnp
@@ -14,6 +16,13 @@ with warnings.catch_warnings():
 
 #: Rows × replicates in a peer's chunk on a CPU; the quicker of these is the one reported.
 CHUNK_POINTS = (10_000, 60_000)
+CORES = len(os.sched_getaffinity(0))
+
+
+def on_every_core(work, items):
+    """A thread for each core, as bootfit has; each waits for its own chunk."""
+    with ThreadPoolExecutor(CORES) as pool:
+        return list(pool.map(lambda item: jax.device_get(work(item)), items))
 
 
 def orthogonal_terms(p, rows, xp=jnp):
@@ -80,7 +89,8 @@ class Optimistix:
         self.given, self.drawn = jax.jit(jax.vmap(solve, (0, None))), jax.jit(drawn)
 
     def replicates(self, chunks):
-        return np.concatenate([self.drawn(jax.random.key(k), self.rows) for k in range(chunks)])
+        keys = list(jax.random.split(jax.random.key(0), chunks))
+        return np.concatenate(on_every_core(lambda key: self.drawn(key, self.rows), keys))
 
     def refit(self, indices):
         return np.asarray(self.given(indices, self.rows))
@@ -109,7 +119,7 @@ def levenberg_marquardt(model, x, start, error, chunk=1000):
         return p, jnp.linalg.inv(slopes.T @ slopes)
 
     def run(sets):
-        parts = [solve(sets[first : first + chunk]) for first in range(0, len(sets), chunk)]
+        parts = on_every_core(solve, [sets[k : k + chunk] for k in range(0, len(sets), chunk)])
         return [np.concatenate(column) for column in zip(*parts, strict=True)]
 
     return run

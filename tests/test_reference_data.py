@@ -123,6 +123,10 @@ def test_nist_lines_through_the_origin(reference, name):
     assert digits(bootfit.fit_line(x, y, fixed={"intercept": 0}).params["slope"], table[0, 0]) >= 10
 
 
+def test_blended_peaks_need_no_start(reference):
+    assert nist_models.score(reference / "nist" / "nonlinear", "Gauss3", None)[0] >= 8
+
+
 def test_longley(reference):
     table, (y, *x) = read_nist(reference / "nist" / "linear" / "Longley.dat")
     assert digits(values(bootfit.fit_plane(x, y).params)[:-1], table[:, 0]) >= 10

@@ -109,6 +109,14 @@ def test_peak_error_at_map_coordinates():
     )
 
 
+def test_a_peak_beside_a_round_image_is_outside_it():
+    u, v = np.mgrid[-1:1:150j, -1:1:150j]
+    z = np.ma.array(
+        [-((u - at) ** 2) - (v - at) ** 2 for at in (0.69, 0.72)], mask=[u**2 + v**2 > 1] * 2
+    )
+    assert fit_surface(u, v, z).peak().kind.tolist() == ["maximum", "outside the data"]
+
+
 def test_peaks_of_a_cubic():
     x = np.linspace(-2, 2, 21)
     fit = fit_polynomial(x, x**3 - 3 * x, 3)

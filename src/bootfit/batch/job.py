@@ -17,8 +17,8 @@ from bootfit.core.solvers import StockSolver
 from bootfit.core.sums import MOST_UNROLLED
 from bootfit.errors import InputError
 from bootfit.inputs.covariance import among_rows
-from bootfit.inputs.dataset import Dataset, split
-from bootfit.inputs.shapes import padded_size
+from bootfit.inputs.dataset import Dataset
+from bootfit.inputs.shapes import padded_size, split
 from bootfit.models.base import Model
 from bootfit.models.correlation import find_modes
 from bootfit.models.evaluation import can_be_fenced

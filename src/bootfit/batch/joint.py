@@ -27,7 +27,7 @@ from bootfit.core.resample import Design, draw
 from bootfit.core.search import Minimum
 from bootfit.core.status import Status
 from bootfit.core.sums import expand
-from bootfit.inputs.dataset import split
+from bootfit.inputs.shapes import split
 
 #: Distance from a replicate's or a profile's optimum at which to stop, in standard errors.
 GOAL = 1e-4

@@ -18,7 +18,7 @@ from bootfit.core.newton import FIT_TOLERANCE, REPLICATE_TOLERANCE
 from bootfit.core.optimum import Optimum
 from bootfit.core.search import POLISHED, Effort
 from bootfit.core.status import Status
-from bootfit.inputs.dataset import split
+from bootfit.inputs.shapes import split
 
 #: A chunk stops once this share of it is left, and the rest are gathered from several chunks.
 LEAVE = 0.1
@@ -26,6 +26,7 @@ LEAVE = 0.1
 MOST_PASSES_TOGETHER = 600
 CHUNKS_PER_BLOCK = 16
 UNLIMITED = 2**30
+Fits = dict[str, np.ndarray]
 
 
 def search_all(
@@ -69,7 +70,7 @@ def search_all(
 
 def solve_all(
     job: Job, run: Run, earlier: Results | None = None, again: np.ndarray | None = None
-) -> dict[str, np.ndarray]:
+) -> Fits:
     """Every member's fit, with NaN where it failed; or ``earlier``, with some fitted ``again``."""
     count, n_params = len(job.dataset), len(job.names)
     require_memory(

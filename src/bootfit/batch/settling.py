@@ -7,14 +7,12 @@ import numpy as np
 from bootfit.batch.devices import to_host
 from bootfit.batch.job import Job
 from bootfit.batch.run import Run
-from bootfit.batch.searches import solve_all
+from bootfit.batch.searches import Fits, solve_all
 from bootfit.core.settling import MOST_ROUNDS
 from bootfit.core.status import Flag, Status
 
 #: The change in standard errors at which the errors have settled, for one fit and in a batch.
 SETTLED, SETTLED_IN_A_BATCH = 1e-7, 1e-3
-
-Fits = dict[str, np.ndarray]
 
 
 def with_settled_errors(job: Job, fits: Fits) -> tuple[Job, Fits]:

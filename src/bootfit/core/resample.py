@@ -10,7 +10,7 @@ import numpy as np
 from jax import Array
 from jax.scipy.special import ndtr, ndtri
 
-from bootfit.core.data import Sample
+from bootfit.core.data import Data, Sample
 from bootfit.core.objective import STATIC, Objective, with_mean
 
 #: The methods that draw whole rows, and all of them.
@@ -63,6 +63,10 @@ class Change(NamedTuple):
 
     def applied_to(self, sample: Sample) -> Sample:
         return sample._replace(**{k: new for k, new in self._asdict().items() if new is not None})
+
+
+def default_method(data: Data) -> str:
+    return "pairs" if data.ycov is None else "residual"
 
 
 def draw(

@@ -20,7 +20,7 @@ from bootfit.core.lanes import Lanes
 from bootfit.core.objective import STATIC, Model, Objective
 from bootfit.core.optimum import describe, prepare
 from bootfit.core.refine import solve_replicates
-from bootfit.core.resample import OF_ROWS, Design, draw
+from bootfit.core.resample import OF_ROWS, Design, default_method, draw
 from bootfit.core.search import Minimum
 from bootfit.core.settling import settled_minimum
 from bootfit.core.solvers import StockSolver
@@ -116,7 +116,7 @@ def bootstrap(
     Returns a ``Solution`` with a leading axis of length ``n``. Replicate i depends only on
     ``key`` and i. ``method`` is as for ``Fit.bootstrap``.
     """
-    method = method or ("pairs" if data.ycov is None else "residual")
+    method = method or default_method(data)
     upper, lower = (None if _marks_nothing(mask) else mask for mask in (data.upper, data.lower))
     model.check_resampling(method, replace(data, upper=upper, lower=lower))
     if method != "pairs" and data.counts is not None:

@@ -9,7 +9,7 @@ import numpy as np
 
 from bootfit.batch.devices import to_host
 from bootfit.batch.job import Job, concatenate, pad_lanes, select
-from bootfit.inputs.dataset import split
+from bootfit.inputs.shapes import split
 from bootfit.models.rows import serial_correlation
 from bootfit.models.structure import WAVES, linear_inputs
 from bootfit.starts import menus, projection, symmetry

@@ -9,7 +9,7 @@ from bootfit.batch.devices import double_precision, to_host
 from bootfit.batch.job import Job, concatenate
 from bootfit.batch.programs import Searches
 from bootfit.batch.run import Run
-from bootfit.batch.searches import search_all, solve_all
+from bootfit.batch.searches import Fits, search_all, solve_all
 from bootfit.core.newton import FIT_TOLERANCE
 from bootfit.core.optimum import CLOSE_RIVAL, Optimum
 from bootfit.core.status import Flag, Status
@@ -31,8 +31,6 @@ MOST_UNASKED = 12
 #: In a large batch, the minima beyond a kink are looked for this many standard errors away.
 RIPPLES = (-2.5, -1.0, 1.0, 2.5)
 _LOST = (Status.NOT_CONVERGED, Status.SINGULAR, Status.NOT_FINITE)
-
-Fits = dict[str, np.ndarray]
 
 
 class Best(NamedTuple):
