@@ -41,7 +41,7 @@ def test_known_errors_give_chi_square_unless_the_data_reject_them(error):
 
 
 def test_a_scatter_of_zero_with_equal_errors_is_tested_by_the_exact_chi_square():
-    stack = Y + np.outer([0, 1, 2], np.sin(5 * X)) / 2
+    stack = 2 * X + np.outer([0.8, 1, 1.3], Y - 2 * X)
     found = compare(fit_line(X, stack, yerr=0.85, scatter=False), fit_line(X, stack, yerr=0.85))
     chi2 = np.array([squares(X**0, X, y=y) for y in stack]) / 0.85**2
     assert found.p_value == approx(np.where(chi2 > 22, stats.chi2.sf(chi2, 22), 1), rel=1e-4)
@@ -109,11 +109,11 @@ def test_curves_at_a_bound_and_with_parameters_that_vanish():
 
 def test_a_likelihood_of_the_users():
     def log_prob(p, wait):
-        return jnp.log(p["rate"]) - p["rate"] * wait + 0 * p["rate"] * p["unit"]
+        return jnp.log(p["rate"]) - p["rate"] * wait
 
-    waits, start = np.exp(Y - 1 - 2 * X), {"rate": 1.0, "unit": 1.0}
-    full = fit_likelihood(log_prob, waits, start, fixed={"unit": 1})
-    simple = fit_likelihood(log_prob, waits, start, fixed={"unit": 1, "rate": 1})
+    waits, start = np.exp(Y - 1 - 2 * X), {"rate": 1.0}
+    full = fit_likelihood(log_prob, waits, start)
+    simple = fit_likelihood(log_prob, waits, start, fixed={"rate": 1})
     ratio = 2 * 24 * (waits.mean() - 1 - np.log(waits.mean()))
     assert compare(simple, full).p_value == approx(stats.chi2.sf(ratio, 1))
 

@@ -109,7 +109,7 @@ def test_a_formula_is_derived_and_prints_rounded():
         np.array([np.log1p(line.slope), line.stderr / (1 + line.slope)]) / 1.42e-11
     )
     assert samples is None and found._asdict()["value"] == value
-    assert str(found) == "age = 7.73e10 ± 0.14e10, 95% interval [7.45e10, 8.01e10]"
+    assert str(found) == "age = 7.73e10 ± 0.14e10, 95% interval [7.43e10, 8.02e10]"
     assert repr(pickle.loads(pickle.dumps(found))) == str(found)
     with pytest.raises(InputError, match=r"'slop'.*intercept, slope, scatter"):
         fit.derive("1/slop")

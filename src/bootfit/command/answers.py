@@ -6,6 +6,7 @@ from typing import Any
 from bootfit.core.data import Relative
 from bootfit.errors import InputError
 from bootfit.inference import fit_intervals
+from bootfit.reports.summary import check_derived
 from bootfit.results.derived import Derived
 
 
@@ -15,11 +16,13 @@ def asked_of(args: Namespace, result: Any) -> list[Derived]:
     source = fit if args.interval in fit_intervals.METHODS else result
     resampled = {} if source is fit else {"method": args.interval}
     band = args.interval if source is not fit or args.interval in fit_intervals.METHODS else None
-    return [
+    found = [
         *(source.derive(formula, args.level, **resampled) for formula in args.derive),
         *(_prediction(source, point, args.level, band) for point in args.predict),
         *(_inverse(args, fit, *reading) for reading in args.invert),
     ]
+    check_derived(fit, found)
+    return found
 
 
 def _prediction(result: Any, point: tuple[Any, ...], level: float, method: str | None) -> Derived:

@@ -11,6 +11,7 @@ from scipy import optimize
 from bootfit.batch import statistics
 from bootfit.batch.devices import double_precision
 from bootfit.core.data import Sample
+from bootfit.core.objective import Objective
 from bootfit.errors import InputError
 from bootfit.inference.readings import has_errors
 from bootfit.inference.solved import Solved
@@ -112,7 +113,13 @@ def require_same_data(pair: Pair) -> None:
             "the fits are of different data: they need the same rows, in the same order and "
             "the same groups, though the simple one may take all the groups as one"
         )
-    for role in ("y", "rows", "counts", "upper", "lower", "truncated"):
+    roles = ["counts", "y", "rows", "upper", "lower", "truncated"]
+    if (one.columns.y is None) != (other.columns.y is None):
+        y, rows = one.columns.y or other.columns.y, one.columns.rows or other.columns.rows
+        if not any(same(y, column) for column in jax.tree.leaves(rows)):
+            raise InputError("the fits are of different data: one's y is not in the other's rows")
+        roles = ["counts"]
+    for role in roles:
         if not same(getattr(one.columns, role), getattr(other.columns, role)):
             raise InputError(f"the fits are of different data: their {role} differ")
     if not np.array_equal(_rows_in_use(pair.simple), _rows_in_use(pair.full)):
@@ -252,15 +259,35 @@ def _by_name(pair: Pair, member: int) -> tuple[np.ndarray, np.ndarray]:
     point = simple.fits["params"][0 if pair.pooled else member, order]
     if np.any((point < full.bounds[0][member]) | (point > full.bounds[1][member])):
         raise NotNested("the full fit's fixed values or bounds rule out the simple one")
+    theta, members = full.fits["theta"].copy(), np.array([member])
+    theta[member] = point
+    there, best = (
+        full.job.at(_gradients, at, members, 1)[0][:, free_places(full)]
+        for at in (theta, full.fits["theta"])
+    )
+    _require_effects(there @ np.linalg.pinv(np.linalg.qr(best, mode="r")))
     return point[free_places(full)], np.isin(free_names(full), simple.fixed)
+
+
+def _gradients(objective: Objective, theta: Array, sample: Sample, _: Array) -> Array:
+    each = jax.vmap(jax.jacfwd(objective.deviance), (None, 0))(theta, sample.rows)
+    return each * sample.weights[:, None] ** 0.5
+
+
+def _require_effects(design: np.ndarray) -> None:
+    """``design`` is at the simple fit, in a basis that is orthonormal at the full one."""
+    if not np.isfinite(design).all() or np.linalg.svd(design, compute_uv=False).min() < NEGLIGIBLE:
+        raise NotNested(
+            "the full model has parameters that do nothing where it is the simple one, as an "
+            "absent peak's position does, so the ratio has no known distribution"
+        )
 
 
 def _by_mean(pair: Pair, member: int) -> tuple[np.ndarray, np.ndarray]:
     """The full fit's free parameters where its mean is the simple one, and which are held there."""
     simple, full = pair
     members, places, theta = np.array([member]), free_places(full), full.fits["theta"].copy()
-    width = next(w for _, w in full.job.chunks(among=np.arange(len(theta)) == member))
-    target, tangent = (a[0] for a in pair.simple_rows(members, width))
+    target, tangent = (a[0] for a in pair.simple_rows(members, 1))
     best, jacobian = theta[member, places], full.jacobian[member][np.ix_(places, places)]
     errors = np.sqrt(np.diagonal(full.fits["theta_cov"][member])[places])
     units = np.where(errors > 0, errors, abs(best) + 1)
@@ -268,7 +295,7 @@ def _by_mean(pair: Pair, member: int) -> tuple[np.ndarray, np.ndarray]:
 
     def at(steps: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         theta[member, places] = best + steps * units
-        residuals, design = rows(full, members, width, theta)
+        residuals, design = rows(full, members, 1, theta)
         return (target - residuals[0]) / noise, design[0] * units / noise
 
     # θ is the parameter itself wherever that has a bound.
@@ -290,14 +317,9 @@ def _by_mean(pair: Pair, member: int) -> tuple[np.ndarray, np.ndarray]:
     else:
         raise NotNested("the full model cannot reproduce the simple one")
 
-    # In this basis the design is orthonormal at the full fit's optimum.
     basis = np.linalg.pinv(np.linalg.qr(at(0 * best)[1], mode="r"))
     design = at(steps)[1] @ basis
-    if not np.isfinite(design).all() or np.linalg.svd(design)[1].min() < NEGLIGIBLE:
-        raise NotNested(
-            "the full model has parameters that do nothing where it is the simple one, as an "
-            "absent peak's position does, so the ratio has no known distribution"
-        )
+    _require_effects(design)
     tangent = np.linalg.qr(tangent)[0]
     moves = np.linalg.lstsq(design, tangent)[0]
     if np.linalg.norm(design @ moves - tangent) > 10 * NEGLIGIBLE:

@@ -70,15 +70,7 @@ class Summary:
     derived: Sequence[Any] = ()
 
     def __post_init__(self) -> None:
-        names = [*self.fit.names, *(quantity.name for quantity in self.derived)]
-        for quantity in self.derived:
-            if np.shape(quantity.value) != self.fit.shape:
-                raise InputError(f"{quantity.name} must be one number for each fit, to be listed")
-            if not quantity.name or names.count(quantity.name) > 1:
-                raise InputError(
-                    f"{quantity.name!r} is empty or already names a value; give the derived one "
-                    'a name of its own, as in "ratio = a/b"'
-                )
+        check_derived(self.fit, self.derived)
 
     @property
     def boot(self) -> Any:
@@ -303,6 +295,18 @@ class Summary:
     @property
     def percent(self) -> str:
         return percent(self.level or 0)
+
+
+def check_derived(fit: Any, derived: Sequence[Any]) -> None:
+    names = [*fit.names, *(quantity.name for quantity in derived)]
+    for quantity in derived:
+        if np.shape(quantity.value) != fit.shape:
+            raise InputError(f"{quantity.name} must be one number for each fit, to be listed")
+        if not quantity.name or names.count(quantity.name) > 1:
+            raise InputError(
+                f"{quantity.name!r} is empty or already names a value; give the derived one "
+                'a name of its own, as in "ratio = a/b"'
+            )
 
 
 def remarks_on(derived: Any) -> list[str]:
