@@ -100,6 +100,8 @@ NULLS = {
     "slope, a fitted scatter that is truly 0, N = 100": partial(fixing, fixed=SLOPE, n=100),
     "scatter = 0, N = 6": partial(fixing, fixed=ZERO, n=6),
     "scatter = 0, N = 30": partial(fixing, fixed=ZERO, n=30),
+    "scatter = 0, errors from 0.1 to 1.9, N = 30": partial(fixing, fixed=ZERO, n=30, spread=0.9),
+    "scatter = 0 and the slope, N = 8": partial(fixing, fixed=ZERO | SLOPE, n=8),
     "scatter = 0 and the slope, N = 30": partial(fixing, fixed=ZERO | SLOPE, n=30),
     "scatter = 0, x errors, N = 8": partial(fixing, fixed=ZERO, n=8, xerr=1),
     "scatter = 0, x errors, N = 30": partial(fixing, fixed=ZERO, n=30, xerr=1),

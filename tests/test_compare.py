@@ -130,6 +130,10 @@ def test_fits_that_are_not_nested_get_only_an_aic():
         assert found.delta_aic == approx(simple.aic - full.aic)
 
 
+def test_an_exact_fit_has_no_p_value():
+    assert "exact" in compare(fit_line(X, 2 * X), fit_polynomial(X, 2 * X, 2)).note
+
+
 def test_mistakes_are_refused():
     line, parabola = fit_line(X, Y), fit_polynomial(X, Y, 2)
     for simple, full, message in [

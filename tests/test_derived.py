@@ -75,6 +75,11 @@ def test_a_plateau_leaves_an_end_open():
     assert found.interval.low[2] == approx(edge)
 
 
+def test_a_logarithm_is_followed_towards_zero():
+    fit = fit_curve("a + b*log(x)", 1 + X, np.log(1 + X) + 0.01 * NOISE, [0, 1])
+    assert fit.invert(-9).value == approx(np.exp((-9 - fit.params["a"]) / fit.params["b"]))
+
+
 def test_a_reading_with_two_solutions_has_no_value():
     found = fit_polynomial(X, (X - 3) ** 2 + 0.1 * NOISE, 2).invert([4, 25])
     assert np.isnan(found.value[0]) and "several x" in found.interval.note

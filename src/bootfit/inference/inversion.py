@@ -18,7 +18,9 @@ from bootfit.inference.solved import Solved
 WITHIN = 65
 #: Those beyond each end, in spans of the data. An end that lies farther still is open.
 BEYOND = np.r_[np.geomspace(0.01, 10, 28), np.geomspace(20, 1e8, 12)]
-INSIDE = slice(len(BEYOND), -len(BEYOND))
+#: And these shares of an end that faces 0, where a logarithm or a power does much in little room.
+TOWARDS_ZERO = np.geomspace(1e-12, 0.5, 12)
+INSIDE = slice(len(BEYOND) + len(TOWARDS_ZERO), -len(BEYOND) - len(TOWARDS_ZERO))
 BISECTIONS = 44
 
 
@@ -90,7 +92,10 @@ def _trial_x(solved: Solved) -> np.ndarray:
         with np.errstate(invalid="ignore"):
             span = np.where(last > first, last - first, abs(last) + (last == 0))
             within = np.c_[low + (high - low) * (places % 1), first + (last - first) * shares]
-            return np.sort(np.c_[first - span * BEYOND, within, last + span * BEYOND], 1)
+            below = np.where(first > 0, first * TOWARDS_ZERO, first - span * BEYOND[0])
+            above = np.where(last < 0, last * TOWARDS_ZERO, last + span * BEYOND[0])
+            outside = np.c_[below, above, first - span * BEYOND, last + span * BEYOND]
+        return np.sort(np.c_[within, outside], 1)
 
     return solved.job.map(work)[:, None]
 

@@ -12,6 +12,7 @@ from bootfit.batch import statistics
 from bootfit.batch.devices import double_precision
 from bootfit.core.data import Sample
 from bootfit.core.objective import Objective
+from bootfit.core.status import Flag
 from bootfit.errors import InputError
 from bootfit.inference.readings import has_errors
 from bootfit.inference.solved import Solved
@@ -46,6 +47,11 @@ class Pair(NamedTuple):
     @property
     def ok(self) -> np.ndarray:
         return self.simple.ok & self.full.ok
+
+    @property
+    def holds_scatter(self) -> bool:
+        """Whether the simple fit knows a scatter that the full one fits."""
+        return self.full.fits_scatter and self.simple.knows_noise
 
     @property
     def common(self) -> tuple[str, ...]:
@@ -227,7 +233,7 @@ def bounded_names(pair: Pair) -> dict[str, int]:
     Raises ``NotNested`` unless the full mean can be the simple one, in one way only.
     """
     simple, full = pair
-    members = np.flatnonzero(pair.ok)
+    members = np.flatnonzero(pair.ok & ~full.flagged(Flag.EXACT))
     probes = set(members[:3].tolist())
     for name in () if pair.pooled else simple.fixed:
         values = simple.fits["params"][members, simple.index(name)]

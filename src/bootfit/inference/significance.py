@@ -9,6 +9,7 @@ from jax import Array
 from scipy import optimize, special
 
 from bootfit.core.data import Sample
+from bootfit.core.status import Flag
 from bootfit.inference import fit_intervals, goodness, nesting, wald
 from bootfit.inference.corrections import REJECTED_BELOW
 from bootfit.inference.nesting import NotNested, Pair, free_names
@@ -45,6 +46,8 @@ def require_nested(pair: Pair) -> tuple[int, int, dict[str, int]]:
         raise NotNested("they have the same number of parameters")
     if not pair.ok.any():
         raise NotNested("no data set has an answer in both")
+    if pair.full.flagged(Flag.EXACT)[pair.ok].all():
+        raise NotNested("the full fit is exact, which leaves no noise to test against")
     return *counts, nesting.bounded_names(pair)
 
 
@@ -179,6 +182,8 @@ def _with_noise(pair: Pair, deviance: np.ndarray, noise: wald.NoiseSize, ratio: 
 
 def _by_covariance(pair: Pair) -> _Drop:
     noise = wald.noise_size(pair)
+    if pair.holds_scatter:
+        noise = noise._replace(dof=np.full(len(noise.dof), np.inf))
     squares = wald.distances(pair, noise).squares
     if pair.joint and not noise.separate:
         squares = np.where(np.cumsum(pair.ok) == 1, pair.total(squares), 0)
@@ -291,11 +296,11 @@ def _upper_tail(rise: np.ndarray, dof: np.ndarray) -> np.ndarray:
 
 
 def _dof_at_zero(pair: Pair) -> np.ndarray:
-    """Those of the χ² that is as skewed as the scatter's score, which precise rows dominate."""
+    """Fewer than the fit's where precise rows dominate the scatter's score, by Kish's rule."""
     return np.maximum(pair.full.fits["dof"] * pair.simple.at_optima(_evenness), 1)
 
 
 def _evenness(objective: RegressionObjective, theta: Array, sample: Sample, _: Array) -> Array:
     variances = jax.vmap(objective.outcome, (None, 0))(theta, sample.rows).variance
-    n, second, third = (sample.weights @ (variances.min() / variances) ** k for k in (0, 2, 3))
-    return second**3 / third**2 / n
+    n, first, second = (sample.weights @ (variances.min() / variances) ** k for k in range(3))
+    return first**2 / (n * second)

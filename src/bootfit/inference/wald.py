@@ -10,7 +10,7 @@ import numpy as np
 
 from bootfit.batch import statistics
 from bootfit.core.status import Flag
-from bootfit.inference.nesting import Pair, free_names, free_places, rows
+from bootfit.inference.nesting import Pair, free_names, free_places, held_scatter, rows
 from bootfit.inference.solved import Solved
 
 #: How often the groups are weighed again, as their noises would be in a joint fit.
@@ -124,6 +124,12 @@ def _whitened(pair: Pair, noise: NoiseSize) -> tuple[np.ndarray, np.ndarray, np.
         moves = block(full.jacobian, places) @ moves
     if full.fits_scatter:
         unbiased = shortfall(full) * noise.shrinkage / full.fits["inflation"]
+        if (
+            pair.holds_scatter
+        ):  # the variance that it knows keeps this apart from the scatter's test
+            errors = full.at_optima(statistics.error_variance)
+            known, fitted = (held_scatter(solved) ** 2 + errors for solved in pair)
+            unbiased = known / fitted / full.fits["inflation"]
         cov = cov * np.where(full.fits["by_sandwich"], 1, unbiased)[ok, None, None]
 
     # With the shared parameters first, the rest are whitened given those, and so independent.
