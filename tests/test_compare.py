@@ -62,13 +62,10 @@ def test_with_x_errors_the_test_agrees_with_the_interval():
         assert compare(simple, full).p_value == approx(0.1, rel=1e-3)
 
 
-def test_shared_slopes_give_the_analysis_of_covariance():
-    together = fit_line(X, Y, by=GROUP, shared=["slope", "scatter"])
-    one, parallel = squares(X**0, X), squares(GROUP, X**0, X)
-    apart = squares(GROUP, X**0, X, GROUP * X)
-    found = compare(together, fit_line(X, Y, by=GROUP, shared="scatter"))
-    assert found.p_value == approx(f_test(parallel, apart, 1, 20))
-    assert compare(fit_line(X, Y), together).p_value == approx(f_test(one, parallel, 1, 21))
+def test_one_line_against_one_for_each_group_gives_the_analysis_of_covariance():
+    together = fit_line(X, Y, by=GROUP, shared="scatter")
+    one, apart = squares(X**0, X), squares(GROUP, X**0, X, GROUP * X)
+    assert compare(fit_line(X, Y), together).p_value == approx(f_test(one, apart, 2, 20))
     with pytest.raises(InputError, match="one group of a joint fit"):
         compare(together[0], together[1])
 

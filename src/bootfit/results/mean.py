@@ -114,7 +114,7 @@ class FittedMean:
         Returns
         -------
         Derived
-            ``value``, ``stderr`` and ``interval``, of shape (…, *readings). The value is NaN if
+            ``value``, ``stderr`` and ``interval``, of shape ``(…, *readings)``. The value is NaN if
             the curve does not reach the reading, or meets it at several x within the data;
             ``interval.note`` says which. An x of dates is in days, and ``dates`` converts it.
 
