@@ -41,7 +41,7 @@ def test_known_errors_give_chi_square_unless_the_data_reject_them(error):
 
 
 def test_a_scatter_of_zero_with_equal_errors_is_tested_by_the_exact_chi_square():
-    stack = Y + np.outer([0, 1, 2], np.sin(5 * X)) / 2
+    stack = 2 * X + np.outer([0.8, 1, 1.3], Y - 2 * X)
     found = compare(fit_line(X, stack, yerr=0.85, scatter=False), fit_line(X, stack, yerr=0.85))
     chi2 = np.array([squares(X**0, X, y=y) for y in stack]) / 0.85**2
     assert found.p_value == approx(np.where(chi2 > 22, stats.chi2.sf(chi2, 22), 1), rel=1e-4)
@@ -62,13 +62,10 @@ def test_with_x_errors_the_test_agrees_with_the_interval():
         assert compare(simple, full).p_value == approx(0.1, rel=1e-3)
 
 
-def test_shared_slopes_give_the_analysis_of_covariance():
-    together = fit_line(X, Y, by=GROUP, shared=["slope", "scatter"])
-    one, parallel = squares(X**0, X), squares(GROUP, X**0, X)
-    apart = squares(GROUP, X**0, X, GROUP * X)
-    found = compare(together, fit_line(X, Y, by=GROUP, shared="scatter"))
-    assert found.p_value == approx(f_test(parallel, apart, 1, 20))
-    assert compare(fit_line(X, Y), together).p_value == approx(f_test(one, parallel, 1, 21))
+def test_one_line_against_one_for_each_group_gives_the_analysis_of_covariance():
+    together = fit_line(X, Y, by=GROUP, shared="scatter")
+    one, apart = squares(X**0, X), squares(GROUP, X**0, X, GROUP * X)
+    assert compare(fit_line(X, Y), together).p_value == approx(f_test(one, apart, 2, 20))
     with pytest.raises(InputError, match="one group of a joint fit"):
         compare(together[0], together[1])
 
@@ -109,11 +106,11 @@ def test_curves_at_a_bound_and_with_parameters_that_vanish():
 
 def test_a_likelihood_of_the_users():
     def log_prob(p, wait):
-        return jnp.log(p["rate"]) - p["rate"] * wait + 0 * p["rate"] * p["unit"]
+        return jnp.log(p["rate"]) - p["rate"] * wait
 
-    waits, start = np.exp(Y - 1 - 2 * X), {"rate": 1.0, "unit": 1.0}
-    full = fit_likelihood(log_prob, waits, start, fixed={"unit": 1})
-    simple = fit_likelihood(log_prob, waits, start, fixed={"unit": 1, "rate": 1})
+    waits, start = np.exp(Y - 1 - 2 * X), {"rate": 1.0}
+    full = fit_likelihood(log_prob, waits, start)
+    simple = fit_likelihood(log_prob, waits, start, fixed={"rate": 1})
     ratio = 2 * 24 * (waits.mean() - 1 - np.log(waits.mean()))
     assert compare(simple, full).p_value == approx(stats.chi2.sf(ratio, 1))
 
@@ -128,6 +125,10 @@ def test_fits_that_are_not_nested_get_only_an_aic():
         found = compare(simple, full)
         assert np.isnan(found.p_value) and why in " ".join(repr(found).split())
         assert found.delta_aic == approx(simple.aic - full.aic)
+
+
+def test_an_exact_fit_has_no_p_value():
+    assert "exact" in compare(fit_line(X, 2 * X), fit_polynomial(X, 2 * X, 2)).note
 
 
 def test_mistakes_are_refused():

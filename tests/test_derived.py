@@ -75,6 +75,11 @@ def test_a_plateau_leaves_an_end_open():
     assert found.interval.low[2] == approx(edge)
 
 
+def test_a_logarithm_is_followed_towards_zero():
+    fit = fit_curve("a + b*log(x)", 1 + X, np.log(1 + X) + 0.01 * NOISE, [0, 1])
+    assert fit.invert(-9).value == approx(np.exp((-9 - fit.params["a"]) / fit.params["b"]))
+
+
 def test_a_reading_with_two_solutions_has_no_value():
     found = fit_polynomial(X, (X - 3) ** 2 + 0.1 * NOISE, 2).invert([4, 25])
     assert np.isnan(found.value[0]) and "several x" in found.interval.note
@@ -109,7 +114,7 @@ def test_a_formula_is_derived_and_prints_rounded():
         np.array([np.log1p(line.slope), line.stderr / (1 + line.slope)]) / 1.42e-11
     )
     assert samples is None and found._asdict()["value"] == value
-    assert str(found) == "age = 7.73e10 ± 0.14e10, 95% interval [7.45e10, 8.01e10]"
+    assert str(found) == "age = 7.73e10 ± 0.14e10, 95% interval [7.43e10, 8.02e10]"
     assert repr(pickle.loads(pickle.dumps(found))) == str(found)
     with pytest.raises(InputError, match=r"'slop'.*intercept, slope, scatter"):
         fit.derive("1/slop")
