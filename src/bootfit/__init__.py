@@ -7,6 +7,7 @@ from bootfit.errors import FitError, FitWarning, InputError
 
 if TYPE_CHECKING:
     from bootfit import core, files, functions, models, plots, reports
+    from bootfit.batch.cluster import join_cluster
     from bootfit.files import read_image, read_table
     from bootfit.fitting.assembled import fit
     from bootfit.fitting.linear import fit_line, fit_plane
@@ -41,6 +42,7 @@ __all__ = [
     "fit_polynomial",
     "fit_surface",
     "functions",
+    "join_cluster",
     "load",
     "log10",
     "models",
@@ -54,6 +56,7 @@ __all__ = [
 
 # Loaded on first use, so that `bootfit --help` and reading a file do not wait for JAX.
 _HOMES = {
+    "batch.cluster": ("join_cluster",),
     "files": ("read_image", "read_table"),
     "fitting.assembled": ("fit",),
     "fitting.linear": ("fit_line", "fit_plane"),

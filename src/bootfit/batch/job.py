@@ -138,7 +138,7 @@ class Job:
 
     # Working through the members
 
-    @property
+    @cached_property
     def names(self) -> tuple[str, ...]:
         return self.model.names
 

@@ -18,6 +18,7 @@ from bootfit.core.lanes import Lanes
 from bootfit.core.newton import REPLICATE_TOLERANCE
 from bootfit.core.objective import Model, Objective
 from bootfit.core.optimum import Optimum, describe, prepare, single_precision_error
+from bootfit.core.profile_ends import End, find_end
 from bootfit.core.search import Effort, Minimum, search
 from bootfit.core.solvers import StockSolver
 from bootfit.core.status import Status
@@ -93,6 +94,13 @@ def find_optima(
     else:
         found = find(Lanes(len(inputs.warm), lane_axes(objective)), *working)
     return _over_lanes(finish, objective, inputs.sample, found)
+
+
+def profile_ends(functions: Functions, lanes: Any) -> Array:
+    def one(objective: Objective, sample: Sample, end: End) -> Array:
+        return find_end(objective.with_function(functions.double), sample, end)
+
+    return _over_lanes(one, *lanes)
 
 
 def suits_single(functions: Functions, lanes: Any) -> Array:

@@ -17,7 +17,7 @@ from bootfit.core.status import Status
 #: Distance from a searched replicate's optimum at which to stop, in standard errors.
 GOAL = 1e-4
 #: More searches than this in a run earn back the compilation of a wide program.
-MANY_SEARCHES = 1500
+MANY_SEARCHES = 500
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,7 @@ from functools import cache
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 
 # Sums must be free to reorder, or they are not vectorised. The leave covers a whole program,
 # so a user's arithmetic is fenced off (models/evaluation.py), or the program goes without it.
@@ -60,6 +61,14 @@ def tracing_for(platform: str) -> Iterator[None]:
 def for_cpu() -> bool:
     """Whether the program that is being traced will run on a CPU. That decides only sizes."""
     return (_platform.get() or jax.default_backend()) == "cpu"
+
+
+def stored(mask: Any) -> Any:
+    """The same mask over lanes, worked out once.
+
+    XLA repeats cheap operations for every entry that they decide on, but never a square root.
+    """
+    return jnp.sqrt(mask.astype(jnp.float32)) > 0 if mask.ndim and for_cpu() else mask
 
 
 @cache

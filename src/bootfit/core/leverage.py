@@ -10,11 +10,12 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from bootfit.core import uncertainty
 from bootfit.core.data import Sample
 from bootfit.core.linalg import invert_free
 from bootfit.core.objective import Objective, with_mean
-from bootfit.core.sums import expand_densely
-from bootfit.core.uncertainty import design_row, estimated, on_bound, prior_slopes
+from bootfit.core.sums import by_row, expand_densely
+from bootfit.core.uncertainty import estimated, on_bound, prior_slopes
 
 #: Above this leverage a row alone sets a parameter, and its residual says nothing of its noise.
 MOST_LEVERAGE = 1 - 1e-4
@@ -39,7 +40,7 @@ def hat(objective: Objective, theta: Array, sample: Sample, counts: Array) -> Ha
     weights = sample.weights
     free = estimated(objective, theta)[: objective.n_mean or None]
     if objective.n_mean:
-        design = jax.vmap(lambda row: design_row(objective, theta, row))(sample.rows)
+        design = uncertainty.design(objective, theta, sample.rows)
         residuals = standard_residuals(objective, theta, sample)
         variance = weights @ residuals**2 / objective.dof(weights.sum())
     else:
@@ -63,8 +64,9 @@ def standard_residuals(objective: Objective, theta: Array, sample: Sample) -> Ar
 
 def influence(objective: Objective, theta: Array, sample: Sample) -> Array:
     """The derivative of θ with respect to each row's weight, of shape (N, P)."""
-    gradients = jax.vmap(jax.grad(objective.about(theta).deviance), (None, 0))(theta, sample.rows)
-    return -gradients @ _inverse_curvature(objective, theta, sample).T
+    deviance = objective.about(theta).deviance
+    (gradients,) = by_row(objective, lambda at, row: (deviance(at, row),), theta, sample.rows)
+    return -(_inverse_curvature(objective, theta, sample) @ gradients).T
 
 
 def from_priors(objective: Objective, theta: Array, sample: Sample) -> Array:

@@ -48,9 +48,9 @@ def decrement_of(terms: Array, form: Form) -> Array:
     return abs(jnp.sum(terms[: form.n_mean], 0)) + abs(jnp.sum(terms[form.n_mean :], 0))
 
 
-def advance(objective: Objective, theta: Array, step: Array) -> Array:
-    """Follow ``step`` until it ends, meets a bound or exceeds the objective's reach."""
-    reach = objective.reach(theta)
+def advance(objective: Objective, theta: Array, step: Array, most: ArrayLike = jnp.inf) -> Array:
+    """Follow ``step`` until it ends, meets a bound, or exceeds the reach or ``most``."""
+    reach = jnp.minimum(objective.reach(theta), most)
     low, high = (
         jnp.maximum(objective.lower, theta - reach),
         jnp.minimum(objective.upper, theta + reach),

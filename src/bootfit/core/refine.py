@@ -15,6 +15,7 @@ from jax.typing import ArrayLike
 from bootfit.core import newton
 from bootfit.core.data import Sample, choose
 from bootfit.core.lanes import Lanes
+from bootfit.core.linalg import diagonal
 from bootfit.core.objective import Expansion, Objective
 from bootfit.core.search import Effort, Minimum, search
 from bootfit.core.status import Status
@@ -28,6 +29,8 @@ MOST_PASSES, TAYLOR_PASSES = 14, 2
 STEADY_ROWS, ROUND = 3000, 4
 #: The step after the confirming pass is taken too, so the answer lies much closer than this.
 CONFIRMED_WITHIN = newton.REPLICATE_TOLERANCE
+#: A step goes this share of the way to a lower bound, until the squared errors left are this few.
+TOWARDS_BOUND, NEAR_BOUND = 0.5, 0.05
 
 
 class Refined(NamedTuple):
@@ -145,12 +148,12 @@ def _step(
 ) -> Refined:
     """``at`` may have a ``reused`` curvature, or be a ``rough`` one from the polynomial."""
     onward = newton.direction(objective, now.theta, at)
-    theta = newton.advance(objective, now.theta, onward.step)
+    # A sum of squares has half the decrement still to fall.
+    dispersion = objective.dispersion(at.value - onward.decrement / 2, n)
+    theta = _cautiously(objective, now.theta, at, onward, dispersion)
     confirmed = jnp.asarray(False)
     if not rough:
         verdict, spike = objective.judge(theta, at.curvature)
-        # A sum of squares has half the decrement still to fall.
-        dispersion = objective.dispersion(at.value - onward.decrement / 2, n)
         near = onward.decrement <= newton.decrement_at(CONFIRMED_WITHIN, dispersion)
         # A tenfold shrinking of the step shows that the old curvature still holds.
         near &= jnp.logical_not(reused) | (onward.decrement < 0.01 * now.decrement)
@@ -170,3 +173,18 @@ def _step(
         jnp.where(confirmed, jnp.int32(Status.OK), now.status),
         None if now.curvature is None else at.curvature,
     )
+
+
+def _cautiously(
+    objective: Objective, theta: Array, at: Expansion, onward: newton.Direction, dispersion: Array
+) -> Array:
+    """No value is checked along the way, so a step that is likely to overshoot is shortened."""
+    if objective.form.quadratic:
+        return newton.advance(objective, theta, onward.step)
+    # A scatter that is sent to 0 from afar takes many passes to grow again.
+    room = theta - objective.lower
+    afar = (onward.step < 0) & (room**2 * abs(diagonal(at.curvature)) > 2 * NEAR_BOUND * dispersion)
+    # Without a positive curvature it says little of the distance, so go one standard error.
+    share = jnp.minimum(jnp.sqrt(2 * dispersion / onward.decrement), 1)
+    step = jnp.where(onward.definite, 1, share) * onward.step
+    return newton.advance(objective, theta, step, jnp.where(afar, TOWARDS_BOUND * room, jnp.inf))

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike
 
+from bootfit.core.compiler import stored
 from bootfit.core.data import Sample, choose
 from bootfit.core.lanes import Lanes
 from bootfit.core.newton import FIT_TOLERANCE
@@ -113,10 +114,10 @@ def search(
             # Newton may polish a stock solver's answer, but not do its work.
             ended |= ~(descent.decrement <= 1e-2 * dispersion) & ~descent.close
         # A finished lane goes on computing, but nothing that it finds is kept.
-        ended &= now.searching
+        ended = stored(ended & now.searching)
 
         found = _describe(guide, theta, descent, hopeless)
-        wins = _wins(found, now.best, margin * dispersion) & ~hopeless
+        wins = stored(_wins(found, now.best, margin * dispersion) & ~hopeless)
         gap = _rival_gap(found, now.best, dispersion, wins & (now.best_attempt == 0))
         best = choose(ended & wins, found, now.best)
         best = best._replace(rival_gap=jnp.where(ended, gap, now.best.rival_gap))

@@ -11,6 +11,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from bootfit.core import kinks, newton
+from bootfit.core.compiler import stored
 from bootfit.core.data import choose
 from bootfit.core.linalg import diagonal
 from bootfit.core.objective import Expansion, Objective
@@ -98,7 +99,7 @@ class Newton:
         quality = jnp.where(
             state.close, (onward.decrement < state.decrement) & onward.definite, quality
         )
-        accept = finite & (quality > 1e-4)
+        accept = stored(finite & (quality > 1e-4))
         theta, at, decrement, definite = choose(
             accept,
             (state.trial, tried, onward.decrement, onward.definite),
@@ -136,7 +137,7 @@ class Newton:
         floor = newton.rounding_floor(objective, theta, at)
         summing = jnp.finfo(theta.dtype).eps * (16 + jnp.sqrt(n)) * (abs(at.value) + n * dispersion)
         near = newton.decrement_at(newton.REPLICATE_TOLERANCE, dispersion) + floor
-        tight = decrement <= newton.decrement_at(newton.FIT_TOLERANCE, dispersion) + floor
+        tight = stored(decrement <= newton.decrement_at(newton.FIT_TOLERANCE, dispersion) + floor)
         done = (
             (decrement <= newton.decrement_at(self.goal, dispersion))
             | (tight & ~(accept & definite))
@@ -148,7 +149,7 @@ class Newton:
             NewtonState(
                 iter_num=state.iter_num + 1,
                 done=done,
-                converged=jnp.isfinite(at.value) & (tight | (done & (decrement <= near))),
+                converged=stored(jnp.isfinite(at.value) & (tight | (done & (decrement <= near)))),
                 at=at,
                 decrement=decrement,
                 definite=definite,

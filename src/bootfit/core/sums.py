@@ -162,21 +162,43 @@ def expand_densely(
         def first_order(at: Array) -> tuple[Array, Array]:
             return jax.value_and_grad(total_deviance, 1)(objective.about(at), at, tile)
 
-        value, gradient = first_order(theta)
-        if gauss_newton:
-            # Rows that share their work can share its derivatives only in forward mode.
-            jacobian = jax.jacfwd if objective.form.costly_hessian else jax.jacrev
-            scores = jacobian(lambda at, row: jnp.stack(objective.about(theta).scores(at, row)))
-            slopes = jax.vmap(scores, (None, 0))(theta, tile.rows)
-            curvature = 2 * jnp.einsum("nki,nkj->ij", tile.weights[:, None, None] * slopes, slopes)
-        else:
+        def scores(at: Coordinates, row: Any) -> tuple[Array, ...]:
+            return objective.about(theta).scores(at, row)
+
+        if not gauss_newton:
+            value, gradient = first_order(theta)
             curvature = jax.jacfwd(lambda at: first_order(at)[1])(theta)
+        else:
+            slopes = by_row(objective, scores, theta, tile.rows)
+            curvature = 2 * sum((tile.weights * each) @ each.T for each in slopes)
+            if objective.form.least_squares:
+                (z,) = jax.vmap(scores, (None, 0))(theta, tile.rows)
+                value, gradient = tile.weights @ z**2, 2 * slopes[0] @ (tile.weights * z)
+            else:
+                value, gradient = first_order(theta)
         return jax.tree.map(jnp.add, so_far, Expansion(value, gradient, curvature))
 
     # A function of the whole array would be evaluated again for every tile.
     columns = 1 if objective.form.costly_hessian else len(theta)
     rows = fold_tiles(add, zero_expansion(theta), sample, columns)
     return with_priors(rows, objective, theta, sample, Lanes())
+
+
+def by_row(
+    objective: Objective, function: Callable[..., tuple[Array, ...]], theta: Array, rows: Any
+) -> list[Array]:
+    """Each row's derivatives of the numbers ``function(θ, row)``, with shapes (P, N)."""
+    if objective.form.dense:
+        # Rows that share their work can share its derivatives only in forward mode.
+        jacobian = jax.jacfwd if objective.form.costly_hessian else jax.jacrev
+        return list(jax.vmap(jacobian(function), (None, 0), 1)(theta, rows))
+
+    def of_row(row: Any) -> list[Any]:
+        values, pull = jax.vjp(lambda at: function(at, row), tuple(theta))
+        return [pull(tuple(unit))[0] for unit in np.eye(len(values), dtype=theta.dtype)]
+
+    # Stacked within each row, they would compile to code that is some tens of times slower.
+    return [jnp.stack(slopes) for slopes in jax.vmap(of_row)(rows)]
 
 
 def zero_expansion(theta: Array) -> Expansion:

@@ -10,7 +10,7 @@ from jax import Array
 from bootfit.core.data import Sample
 from bootfit.core.linalg import invert_free, solve_free
 from bootfit.core.objective import Expansion, Objective, with_mean
-from bootfit.core.sums import fold_tiles
+from bootfit.core.sums import by_row, fold_tiles
 
 
 def on_bound(objective: Objective, theta: Array) -> Array:
@@ -59,13 +59,13 @@ def parameter_covariance(objective: Objective, theta: Array, at: Expansion, inne
     return (covariance + covariance.T) / 2 + jnp.diag(variance)
 
 
-def design_row(objective: Objective, theta: Array, row: Any) -> Array:
-    """The derivatives of a row's residual in the mean's coordinates, over its spread."""
-    n, objective = objective.n_mean, objective.about(theta)
-    slopes = jax.jacfwd(lambda mean: with_mean(objective).residual((*mean, *theta[n:]), row)[0])(
-        theta[:n]
+def design(objective: Objective, theta: Array, rows: Any) -> Array:
+    """The derivatives of each residual in the mean's coordinates, over its spread: (N, K)."""
+    n, residual = objective.n_mean, with_mean(objective.about(theta)).residual
+    (slopes,) = by_row(
+        objective, lambda mean, row: residual((*mean, *theta[n:]), row)[:1], theta[:n], rows
     )
-    return slopes / jnp.sqrt(with_mean(objective).residual(theta, row)[1])
+    return (slopes / jnp.sqrt(jax.vmap(residual, (None, 0))(theta, rows)[1])).T
 
 
 def evenness(objective: Objective, theta: Array, sample: Sample) -> Array:
@@ -87,16 +87,15 @@ def restriction(objective: Objective, theta: Array, sample: Sample) -> tuple[Arr
     """log det XᵀWX, where X holds the rows' designs, and the largest leverage of any row."""
     n, free = objective.n_mean, objective.free[: objective.n_mean]
 
-    def design(tile: Sample) -> Array:
-        columns = jax.vmap(lambda row: design_row(objective, theta, row))(tile.rows)
-        return jnp.sqrt(tile.weights)[:, None] * columns
+    def weighted(tile: Sample) -> Array:
+        return jnp.sqrt(tile.weights)[:, None] * design(objective, theta, tile.rows)
 
     def add(so_far: Array, tile: Sample) -> Array:
-        columns = design(tile)
+        columns = weighted(tile)
         return so_far + columns.T @ columns
 
     def largest(so_far: Array, tile: Sample) -> Array:
-        columns = design(tile)
+        columns = weighted(tile)
         return jnp.maximum(so_far, jnp.sum(columns @ inverse * columns, 1).max())
 
     priors = prior_slopes(objective, theta)[:, :n]

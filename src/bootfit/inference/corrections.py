@@ -45,7 +45,7 @@ def corrected(job: Job, raw: Mapping[str, np.ndarray]) -> Solved:
         _test_the_errors(solved, fits)
         if _need_refit(solved).any():
             solved, fits = _refitted_with_scaled_errors(solved, fits)
-    elif solved.fits_scatter and not _has_errors(job):
+    elif solved.fits_scatter and not has_errors(job):
         fits["inflation"] = np.where(solved.ok, solved.shrinkage, 1)
 
     # A fitted scatter's own error is not short by N / (N − P), as the mean's is.
@@ -141,7 +141,7 @@ def _refitted_with_scaled_errors(
     return solved, refits
 
 
-def _has_errors(job: Job) -> bool:
+def has_errors(job: Job) -> bool:
     columns = job.dataset.columns
     errors = jax.tree.leaves((columns.xerr, columns.yerr, columns.cov))
     return any(np.any(abs(column.values) > 0) for column in errors)

@@ -1,19 +1,25 @@
 """Profile likelihoods: the deviance with one parameter pinned and the others refitted."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 from scipy.optimize import elementwise
 
+from bootfit.batch import programs
 from bootfit.batch.devices import to_host
-from bootfit.batch.job import Job, select
+from bootfit.batch.job import Job, pad_lanes, select
 from bootfit.batch.programs import Searches
+from bootfit.batch.run import Block, Results, Run
 from bootfit.batch.searches import search_all
 from bootfit.core.optimum import Optimum
+from bootfit.core.profile_ends import End
 from bootfit.core.status import Flag, Status
+from bootfit.core.sums import MOST_UNROLLED
 from bootfit.inference.walk import Walk
+from bootfit.inputs.shapes import split
 
 #: An end that lies more than this many first guesses away is at infinity. Any farther, and
 #: rounding in the deviance of a steep line would pass for a rise.
@@ -208,7 +214,11 @@ class Profiler:
         """
         base = np.full(len(centre), np.nan) if floor is None else floor
         to_bound = (bound - centre) / step
-        walk = Walk(np.minimum(to_bound, FARTHEST if floor is None else FARTHEST_SCATTER))
+        limit = np.minimum(to_bound, FARTHEST if floor is None else FARTHEST_SCATTER)
+        quick = np.full(len(centre), np.nan)
+        if floor is None and self._has_fast_path:
+            quick = self._quick_ends(member, index, np.copysign(np.sqrt(threshold), step))
+        walk = Walk(np.where(np.isnan(quick), limit, 0))
         slope = step[:, None] * self.direction(member, index)
         from_fit = (centre - self._fits["params"][member, index]) / step
         theta = self._fits["theta"][member] + from_fit[:, None] * slope
@@ -230,4 +240,34 @@ class Profiler:
             walk.record(lane, steps, excess, found.confirmed)
 
         ends = np.where(np.isnan(walk.root), bound, centre + walk.root * step)
-        return ends, np.isnan(walk.root) & (walk.near < walk.limit)
+        return np.where(np.isnan(quick), ends, quick), np.isnan(walk.root) & (
+            walk.near < walk.limit
+        )
+
+    @property
+    def _has_fast_path(self) -> bool:
+        job = self._job
+        return len(job.names) > MOST_UNROLLED and not (job.model.form.has_reference or job.shared)
+
+    def _quick_ends(self, member: np.ndarray, index: np.ndarray, reach: np.ndarray) -> np.ndarray:
+        """NaN for those that must be walked to, such as any of a fit with a flag."""
+        job, optima, ends = self._job, self.optima, np.full(len(member), np.nan)
+        size = self._inputs[1].weights.shape[1]
+
+        def work(items: np.ndarray, width: int) -> Results:
+            fit, k = member[padded := pad_lanes(items, width)], index[padded]
+            direction = optima.cross_cov[fit, k] / np.sqrt(optima.cov[fit, k, k])[:, None]
+            known = select((optima.theta, optima.theta_cov, optima.dispersion), fit)
+            lanes = (
+                *select(self._inputs, fit),
+                End(*known, index=k, direction=direction, reach=reach[padded]),
+            )  # type: ignore[misc]
+            return {"ends": job.launch(programs.profile_ends, lanes)[: len(items)]}
+
+        def blocks() -> Iterator[Block]:
+            width, flags = job.narrow_width(size, len(member)), self._fits["flags"][member]
+            plain = np.flatnonzero(flags & ~np.uint8(Flag.OVERDISPERSED) == 0)
+            return ((items, partial(work, width=width)) for items in split(plain, width))
+
+        Run(replace(job.placement, across_hosts=False)).fill({"ends": ends}, blocks, "ends")
+        return ends

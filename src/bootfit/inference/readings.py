@@ -103,7 +103,7 @@ class Readings:
 
 def has_errors(solved: Solved) -> bool:
     """If not, the noise that the fit found is that of the measurements themselves."""
-    return corrections._has_errors(solved.job)
+    return corrections.has_errors(solved.job)
 
 
 def _counts(solved: Solved) -> bool:

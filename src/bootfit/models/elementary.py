@@ -1,6 +1,7 @@
 """Functions whose derivatives of every order share one division.
 
-JAX's own rules divide again at each order, and a division costs as much as ten products.
+JAX's own rules divide again at each order, and a division costs as much as ten products. XLA also
+turns a division by a square root into an operation that keeps its loop from vectorising.
 """
 
 import jax
@@ -14,6 +15,16 @@ def reciprocal(x: Array) -> Array:
 
 
 @jax.custom_jvp
+def divide(above: Array, below: Array) -> Array:
+    return above / below
+
+
+@jax.custom_jvp
+def sqrt(x: Array) -> Array:
+    return jnp.sqrt(x)
+
+
+@jax.custom_jvp
 def log(x: Array) -> Array:
     return jnp.log(x)
 
@@ -24,5 +35,10 @@ def log1p(x: Array) -> Array:
 
 
 reciprocal.defjvps(lambda change, inverse, _: -(change * inverse) * inverse)
+divide.defjvps(
+    lambda change, _, __, below: change * reciprocal(below),
+    lambda change, ratio, _, below: -(change * ratio) * reciprocal(below),
+)
+sqrt.defjvps(lambda change, root, x: change * (0.5 * root * reciprocal(x)))
 log.defjvps(lambda change, _, x: change * reciprocal(x))
 log1p.defjvps(lambda change, _, x: change * reciprocal(1 + x))

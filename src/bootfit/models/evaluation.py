@@ -17,6 +17,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.extend import core as jaxprs
 
+from bootfit.models.elementary import divide
 from bootfit.models.structure import CALLS, GROWING, inner_jaxprs, tames_overflow
 
 _ARITHMETIC = {"add", "sub", "mul", "div", "square", "integer_pow", "reduce_sum", "dot_general"}
@@ -87,7 +88,8 @@ def _apply(equation: Any, operands: list[_Value], zero: Any, tames: bool) -> lis
     if zero is not None and name == "mul":
         literal = [isinstance(v, jaxprs.Literal) and v.val == 0 for v in equation.invars]
         arrays = [_fenced(a, zero) if is_0 else a for a, is_0 in zip(arrays, literal, strict=True)]
-    results = _bind(equation, arrays)
+    divides = name == "div" and moves and _is_float(arrays[0])
+    results = [divide(*jnp.broadcast_arrays(*arrays))] if divides else _bind(equation, arrays)
     if zero is not None and name in _ARITHMETIC:
         results = [_fenced(result, zero) for result in results]
     if frozen is not None:

@@ -12,7 +12,7 @@ from jax.typing import ArrayLike
 
 from bootfit.core.resample import poisson_quantile
 from bootfit.errors import InputError
-from bootfit.models.elementary import log1p, reciprocal
+from bootfit.models.elementary import log1p, reciprocal, sqrt
 from bootfit.models.tails import log_normal_cdf, mills_ratio
 
 
@@ -28,7 +28,7 @@ class Outcome(NamedTuple):
 
     @property
     def z(self) -> Array:
-        return self.residual / jnp.sqrt(self.variance)
+        return self.residual * sqrt(reciprocal(self.variance))
 
     def with_residual(self, residual: Array) -> "Outcome":
         return self._replace(mean=self.mean + (self.residual - residual), residual=residual)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any, Self
 
 import jax
@@ -71,7 +72,7 @@ class Regression(Model):
 
     # What it is
 
-    @property
+    @cached_property
     def parameters(self) -> Parameters:  # type: ignore[override]
         return self.mean.parameters + Parameters.scalars(["scatter"] * self.scatter)
 

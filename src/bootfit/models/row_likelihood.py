@@ -14,7 +14,7 @@ from bootfit.core.objective import STATIC, Coordinates, Objective
 from bootfit.models import truncation
 from bootfit.models.adjusted import adjusted_x
 from bootfit.models.correlation import Correlation
-from bootfit.models.elementary import log, reciprocal
+from bootfit.models.elementary import log, reciprocal, sqrt
 from bootfit.models.error_laws import TruePoint
 from bootfit.models.mean import ScaledMean
 from bootfit.models.noise import Noise, Outcome
@@ -173,7 +173,7 @@ class RowLikelihood(Objective):
         outcome = now._replace(variance=self._variance(theta, there.errors))
         if only_deviance and self.is_normal:  # the same, without a square root
             return outcome, self.law.deviance(outcome) * (shrinkage - 1)
-        outcome = outcome.with_residual(now.residual * jnp.sqrt(shrinkage))
+        outcome = outcome.with_residual(now.residual * sqrt(shrinkage))
         if not self.law.robust:
             return outcome, None
         # By Stein's lemma the pull ψ meets x's noise as ψ′ does, whatever the outliers are. This
@@ -221,8 +221,8 @@ class RowLikelihood(Objective):
         if self.form.least_squares:
             return (outcome.z,)
         still = lax.stop_gradient(outcome)
-        weight, z = self.law.weight(still), outcome.residual / jnp.sqrt(still.variance)
-        of_variance = jnp.log(outcome.variance) / 2**0.5
+        weight, z = self.law.weight(still), still._replace(residual=outcome.residual).z
+        of_variance = log(outcome.variance) * 0.5**0.5
         if self.likelihood == "york":
             z = outcome.z
         if (side := row.limit) is not None:

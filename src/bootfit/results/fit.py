@@ -15,6 +15,7 @@ from bootfit.batch.job import select
 from bootfit.batch.run import Run
 from bootfit.core import blocks
 from bootfit.core.data import Data
+from bootfit.core.resample import default_method
 from bootfit.core.status import Flag, Status
 from bootfit.errors import FitError, InputError
 from bootfit.inference import (
@@ -302,7 +303,7 @@ class Fit(FittedMean, Presented):
         >>> fit.bootstrap(10_000, seed=1).interval()["slope"]
         """
         job = self._solved.job
-        method = method or ("pairs" if job.dataset.ycov is None else "residual")
+        method = method or default_method(job.dataset.layout)
         scheme = Scheme.checked(job, method, seed, strata, clusters, indices)
         if method == "block" or block_length is not None:
             scheme = scheme.with_blocks(block_length, self._solved.at_optima(blocks.memory), self.n)
