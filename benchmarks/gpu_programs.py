@@ -3,7 +3,8 @@
 Usage: python benchmarks/gpu_programs.py [JOB ...] [--dump FOLDER]
 
 It needs JAX's CUDA plugin and NVIDIA's compiler, but no driver; docs/clusters.md has the commands.
-Nothing runs on a card, so there are no times. A pass is one turn of the solver's loop.
+Nothing runs on a card, so there are no times. A pass is one turn of the solver's loop, and its
+kernels are those of the loop's body + those of its test.
 """
 
 import argparse
@@ -152,7 +153,7 @@ class Program:
             if operation == "while" and "known_trip_count" not in rest
         ]
         if not loops:
-            return [name] if outer is None else [name, re.search(r"condition=%([\w.-]+)", outer)[1]]
+            return name, re.search(r"condition=%([\w.-]+)", outer)[1]
         largest = max(loops, key=lambda loop: len(self.kernels(body_of(loop))))
         return self.solver_loop(body_of(largest), largest)
 
@@ -178,11 +179,17 @@ def report(name, card, dump):
     if dump:
         Path(dump, f"{name}.txt").write_text(text)
     memory, program = int(re.search(r"Total bytes\D*(\d+)", usage)[1]), Program(text)
-    kernels = [k for part in program.solver_loop(program.entry) for k in program.kernels(part)]
+    kernels, test = map(program.kernels, program.solver_loop(program.entry))
     points = recipe.width * int(job.dataset.sizes[0])
     large = sum(size // points for arrays in kernels for _, size in arrays)
     share = job.placement.threads * memory / CARD_BYTES
-    cells = f"{recipe.width:,}", f"{memory / 2**30:.2f}", f"{share:.0%}", len(kernels), large
+    cells = (
+        f"{recipe.width:,}",
+        f"{memory / 2**30:.2f}",
+        f"{share:.0%}",
+        f"{len(kernels)} + {len(test)}",
+        large,
+    )
     print(
         "|", " | ".join(map(str, (name, *cells, f"{written(kernels) / 1e6:,.0f}"))), "|", flush=True
     )

@@ -146,6 +146,32 @@ def test_callbacks_are_told_apart(tmp_path):
         fit_curve(power_law(2), T, DECAY, checkpoint=tmp_path)
 
 
+def test_a_wide_curve_matches_scipy(monkeypatch):
+    """Over nine parameters take other paths to their replicates and their profiles' ends."""
+
+    def peaks(x, *p, xp=jnp):
+        return sum(p[k] * xp.exp(-(((x - p[k + 1]) / p[k + 2]) ** 2)) for k in range(0, 12, 3))
+
+    rng, x = np.random.default_rng(0), np.linspace(0, 40, 120)
+    truth = np.ravel([(3, centre, 2) for centre in (5, 15, 25, 35)])
+    y, indices = rng.normal(peaks(x, *truth, xp=np), 0.2), rng.integers(0, 120, (5, 120))
+    fit = bootfit.fit_curve(peaks, x, y, truth, yerr=0.2)
+
+    def refit(rows=slice(None), place=0, pinned=()):
+        def residuals(free):
+            return (peaks(x[rows], *np.insert(free, place, pinned), xp=np) - y[rows]) / 0.2
+
+        start = np.delete(truth, [place] * len(pinned)) * 1.0
+        return optimize.least_squares(residuals, start, xtol=1e-13, ftol=1e-13)
+
+    samples = values(fit.bootstrap(indices=indices).samples).T
+    assert np.max(abs(samples - [refit(rows).x for rows in indices]) / values(fit.stderr)) < 1e-3
+    monkeypatch.setattr(profiles.Profiler, "points", None)  # no end needs the slow path
+    for place in (0, 4, 11):
+        for end in fit.interval()[f"p{place}"]:
+            assert 2 * refit(place=place, pinned=[end]).cost - fit.chi2 == approx(3.84146, abs=1e-4)
+
+
 def test_derivative_rules_are_told_apart(tmp_path, compilations):
     def with_rule(factor):
         exp = jax.custom_jvp(lambda u: jnp.exp(u))

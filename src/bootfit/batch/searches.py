@@ -78,9 +78,7 @@ def solve_all(
         f"{count:,} fits of up to {job.dataset.census.counts.max():,} points",
         "fit a part of the data at a time",
     )
-    with double_precision():
-        objective, _ = job.placement.within_memory(lambda: job.standardise(*next(job.chunks())))
-    n_theta = objective.lower.shape[1]
+    n_theta = earlier["theta"].shape[1] if earlier else _coordinates(job)
     results: dict[str, np.ndarray] = {
         "theta": np.empty((count, n_theta)),
         "theta_cov": np.empty((count, n_theta, n_theta)),
@@ -119,6 +117,12 @@ def solve_all(
 
     run.fill(results, blocks, "fits", lambda: {"kind of work": "fits", **identity.of_job(job)})
     return solve_together(job, results) if job.shared else results
+
+
+def _coordinates(job: Job) -> int:
+    with double_precision():
+        objective, _ = job.placement.within_memory(lambda: job.standardise(*next(job.chunks())))
+    return objective.lower.shape[1]
 
 
 def _overwrite(tree: Any, index: np.ndarray, values: Any) -> None:

@@ -6,7 +6,6 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 from scipy import special
-from scipy.optimize import elementwise
 
 from bootfit.batch import programs, statistics
 from bootfit.batch.designs import Scheme
@@ -217,6 +216,8 @@ def _scatter_distribution(solved: Solved, errors: np.ndarray) -> tuple[np.ndarra
 
 def _mixture_reach(sd: np.ndarray, shares: np.ndarray, level: float, noise: Noise) -> np.ndarray:
     """The central half-width of a mixture of the noise at each row of widths ``sd``."""
+    from scipy.optimize import elementwise  # slow to import
+
     z = np.r_[0, np.geomspace(1e-3, 1e6, 4000)]
     with double_precision():
         log_tails = np.maximum(noise.log_cdf(jnp.asarray(-z)), -700)

@@ -134,7 +134,12 @@ class RegressionObjective(RowLikelihood):
         known = ~jnp.isnan(theta).any()
         fitted = jax.vmap(partial(self.true_point, theta))
         laws = error_laws.find(self.laws, self.mean, sample, fitted)
-        moved = error_laws.move(laws, self.mean, sample, fitted)
+        move = partial(error_laws.move, laws, self.mean, sample, fitted)
+        if laws.shares or laws.found is None:
+            moved = move()
+        else:  # most errors follow no law
+            still = error_laws.Moved(sample.rows, 0 * self.moved_by, jnp.asarray(False))
+            moved = jax.lax.cond(laws.found.extent.any(), move, lambda: still)
         failure = first_failure((known & moved.crosses_zero, Status.MEAN_CROSSES_ZERO))
         settled = replace(settled, moved_by=jnp.where(known, moved.extent, 0)).failing_with(failure)
         return settled, sample._replace(rows=choose(known, moved.rows, sample.rows))
