@@ -9,7 +9,8 @@ from pytest import approx
 from scipy import optimize, stats
 
 from bootfit import FitError, InputError, fit_curve, fit_likelihood, fit_line
-from bootfit.core.solvers import jaxopt
+from bootfit.core.with_jaxopt import jaxopt
+from bootfit.inference import profiles
 
 T = np.linspace(0, 5, 30)
 ERRORS = np.linspace(0.03, 0.08, 30)
@@ -155,7 +156,7 @@ def test_a_wide_curve_matches_scipy(monkeypatch):
     rng, x = np.random.default_rng(0), np.linspace(0, 40, 120)
     truth = np.ravel([(3, centre, 2) for centre in (5, 15, 25, 35)])
     y, indices = rng.normal(peaks(x, *truth, xp=np), 0.2), rng.integers(0, 120, (5, 120))
-    fit = bootfit.fit_curve(peaks, x, y, truth, yerr=0.2)
+    fit = fit_curve(peaks, x, y, truth, yerr=0.2)
 
     def refit(rows=slice(None), place=0, pinned=()):
         def residuals(free):

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from bootfit.results.fit import Fit
     from bootfit.results.loading import load
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "Bootstrap",
