@@ -21,6 +21,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("default", UserWarning)
+            # Some libraries' deprecations are user warnings too, and no user can act on them.
+            warnings.simplefilter("ignore", DeprecationWarning)
             warnings.showwarning = _show_warning
             code = _run(argv)
         sys.stdout.flush()

@@ -71,8 +71,13 @@ def design(objective: Objective, theta: Array, rows: Any) -> Array:
 def evenness(objective: Objective, theta: Array, sample: Sample) -> Array:
     if not objective.form.has_reference:
         return jnp.ones((), theta.dtype)
-    precisions = 1 / jax.vmap(lambda row: with_mean(objective).noise(theta, row)[1])(sample.rows)
-    n, first, second = (sample.weights @ precisions**k for k in range(3))
+    variances = jax.vmap(lambda row: with_mean(objective).noise(theta, row)[1])(sample.rows)
+    return effective_share(sample.weights, variances)
+
+
+def effective_share(weights: Array, variances: Array) -> Array:
+    """Kish's effective number of rows, as a share of them all."""
+    n, first, second = (weights @ (variances.min() / variances) ** k for k in range(3))
     return first**2 / (n * second)
 
 

@@ -10,6 +10,7 @@ from scipy import optimize, special
 
 from bootfit.core.data import Sample
 from bootfit.core.status import Flag
+from bootfit.core.uncertainty import effective_share
 from bootfit.inference import fit_intervals, goodness, nesting, wald
 from bootfit.inference.corrections import REJECTED_BELOW
 from bootfit.inference.nesting import NotNested, Pair, free_names
@@ -302,5 +303,4 @@ def _dof_at_zero(pair: Pair) -> np.ndarray:
 
 def _evenness(objective: RegressionObjective, theta: Array, sample: Sample, _: Array) -> Array:
     variances = jax.vmap(objective.outcome, (None, 0))(theta, sample.rows).variance
-    n, first, second = (sample.weights @ (variances.min() / variances) ** k for k in range(3))
-    return first**2 / (n * second)
+    return effective_share(sample.weights, variances)
