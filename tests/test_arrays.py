@@ -12,6 +12,7 @@ from scipy import optimize
 
 import bootfit
 from bootfit import InputError, core, fit_curve, fit_likelihood, fit_polynomial, models
+from bootfit.models import tracing
 
 T = np.linspace(1, 6, 40)
 NOISE = 0.05 * np.random.default_rng(0).normal(size=40)
@@ -20,6 +21,27 @@ KERNEL = np.exp(-0.5 * np.arange(-4, 5) ** 2 / 4) / 5
 
 def series(x, c, offset):
     return offset + x * jnp.sum(c * x[..., None] ** jnp.arange(3), -1)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda p: p[0] - 2 * p[-1],
+        lambda p: (lambda a, b, *rest: a / b + rest[2])(*p),
+        lambda p: p.reshape(2, 3)[1, 0] * p[1::2][2] + p.reshape(2, 3).T[2, 0],
+        lambda p: jnp.stack([p[:3], p[3:]], 1)[2, 0] * jnp.concatenate([p[4:], p[:2]])[3],
+        lambda p: jnp.array([2.0, p[3]])[0] ** p[::-1][1] + jnp.broadcast_to(p, (2, 6))[1, 2],
+    ],
+)
+def test_entries_are_taken_from_their_places(function):
+    def whole(numbers):
+        return function(jnp.asarray(numbers))
+
+    numbers = tuple(jnp.arange(1.0, 7) ** 1.5)
+    (value, slopes), wanted = (
+        jax.value_and_grad(f)(numbers) for f in (tracing.trace(whole, numbers), whole)
+    )
+    assert value == approx(wanted[0]) and np.array(slopes) == approx(np.array(wanted[1]))
 
 
 def test_an_array_parameter(tmp_path):

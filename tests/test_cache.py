@@ -152,3 +152,7 @@ def test_code_that_cannot_be_seen_through_has_no_key():
     assert key_for(lambda a: jax.pure_callback(np.sin, shape, a)) is None
     assert keys.key_of(CPU, Own()) is None
     assert keys.key_of(CPU, lambda: 0) is None
+    for module in ("builtins", models.Gaussian.__module__):
+        namesake = type("Gaussian", (models.Gaussian,), {"__module__": module})
+        assert keys.key_of(CPU, namesake()) is None
+    assert keys.key_of(CPU, models.Gaussian()) is not None

@@ -155,7 +155,7 @@ class _Program:
         self.executable = Executable(call, *facts)
         # One that came from JAX's own cache would be stored without its kernels.
         if self._key and not jax.config.values["jax_compilation_cache_dir"]:
-            with suppress(ValueError, NotImplementedError, jax.errors.JaxRuntimeError):
+            with suppress(Exception):  # a program that cannot be stored still runs
                 disk.write(self._key, pickle.dumps((serialize_executable.serialize(call), *facts)))
         return self.executable
 

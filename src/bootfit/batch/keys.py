@@ -4,6 +4,7 @@ import dataclasses
 import hashlib
 import os
 import platform
+import sys
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -58,9 +59,12 @@ def _described(value: Any) -> Any:
 
 def _name(code: Any) -> str:
     """Our own top-level code is covered by the digest of the source."""
-    if code.__module__.partition(".")[0] not in ("bootfit", "builtins") or "<" in code.__qualname__:
+    module, name = code.__module__ or "", code.__qualname__
+    # A name alone proves nothing: a class that is made by ``exec`` claims to be a builtin.
+    ours = module.startswith("bootfit.") and getattr(sys.modules.get(module), name, 0) is code
+    if not ours and code not in (tuple, list, dict, type(None)):
         raise _Opaque
-    return f"{code.__module__}.{code.__qualname__}"
+    return f"{module}.{name}"
 
 
 def _source_digest() -> str:

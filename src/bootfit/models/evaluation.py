@@ -14,11 +14,12 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 from jax.extend import core as jaxprs
 
 from bootfit.models.elementary import divide
-from bootfit.models.structure import CALLS, GROWING, inner_jaxprs, tames_overflow
+from bootfit.models.structure import CALLS, GROWING, inner_jaxprs, rearranged, tames_overflow
 
 _ARITHMETIC = {"add", "sub", "mul", "div", "square", "integer_pow", "reduce_sum", "dot_general"}
 _ELEMENTWISE = {"add", "sub", "mul", "div", "neg", "abs", "max", "min", "exp", "log", "tanh", "pow"}
@@ -34,6 +35,8 @@ class _Value(NamedTuple):
     #: Gives whether, in this row, it stays put as they change; None if it never does.
     is_still: Callable[[], Any] | None
     may_be_infinite: bool = False
+    #: For an array that was only put together from numbers, an array of objects that holds those.
+    entries: Any = None
 
 
 def evaluate(jaxpr: Any, inputs: list[Array], parameters: Container[int], zero: Any) -> Array:
@@ -63,6 +66,7 @@ def _run(jaxpr: Any, inputs: list[_Value], zero: Any, tames: bool) -> list[_Valu
             results = _run(getattr(inner, "jaxpr", inner), [*constants, *operands], zero, tames)
         else:
             results = _apply(equation, operands, zero, tames)
+            results = _with_entries(equation, operands, results)
         known.update(zip(equation.outvars, results, strict=True))
     return [read(variable) for variable in jaxpr.outvars]
 
@@ -99,6 +103,21 @@ def _apply(equation: Any, operands: list[_Value], zero: Any, tames: bool) -> lis
     infinite = overflows or (pole is not None and name not in ("sqrt", "cbrt"))
     infinite |= any(operand.may_be_infinite for operand in operands)
     return [_Value(r, moves, is_still if moves else _always, infinite) for r in results]
+
+
+def _with_entries(equation: Any, operands: list[_Value], results: list[_Value]) -> list[_Value]:
+    """Take p[0] straight from the number that went into p, so that no array is made for a row."""
+    given = [o.entries if np.ndim(o.array) else _boxed(o) for o in operands]
+    if any(entries is None for entries in given) or not (moved := rearranged(equation, given)):
+        return results
+    pairs = zip(results, moved, strict=True)
+    return [r._replace(entries=entries) if entries.ndim else entries.item() for r, entries in pairs]
+
+
+def _boxed(value: _Value) -> np.ndarray:
+    box = np.empty((), object)
+    box[()] = value
+    return box
 
 
 def _bind(equation: Any, arrays: list[Any]) -> list[Any]:

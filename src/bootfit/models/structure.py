@@ -6,6 +6,7 @@ from operator import or_
 from typing import Any
 
 import jax
+import numpy as np
 from jax.extend import core as jaxprs
 
 CALLS = {"jit", "pjit", "closed_call"}
@@ -103,3 +104,23 @@ def depends_through(jaxpr: Any, n_parameters: int, names: set[str], with_x: bool
 
     inputs = [parameter if k < n_parameters else x for k in range(len(jaxpr.invars))]
     return bool(_propagate(jaxpr, inputs, state)[0] & through)
+
+
+def rearranged(equation: Any, arrays: list[np.ndarray]) -> list[np.ndarray]:
+    """The results of an operation that only moves entries, or nothing for any other."""
+    name, options = equation.primitive.name, equation.params
+    if name in ("concatenate", "stack"):
+        return [getattr(np, name)(arrays, options.get("dimension", options.get("axis")))]
+    if name == "unstack":
+        moved = np.moveaxis(arrays[0], options["axis"], 0)
+        return [moved[k, ...] for k in range(len(moved))]
+    if name == "slice":
+        steps = options["strides"] or [1] * arrays[0].ndim
+        places = map(slice, options["start_indices"], options["limit_indices"], steps)
+        return [arrays[0][(*places, ...)]]
+    in_order = name in ("broadcast_in_dim", "squeeze") or (
+        name == "reshape" and options["dimensions"] is None
+    )
+    if in_order and arrays[0].size == equation.outvars[0].aval.size:
+        return [arrays[0].reshape(equation.outvars[0].aval.shape)]
+    return []
