@@ -223,6 +223,13 @@ def test_a_parent_control_group_sets_the_limit(tmp_path, monkeypatch, fit, line,
         fit.bootstrap(10**8)
 
 
+def test_the_search_for_a_law_in_the_errors_counts_as_memory(monkeypatch):
+    monkeypatch.setattr(memory, "_capacity", lambda: 50e6)
+    x, y = np.random.default_rng(0).uniform(5, 20, (2, 10**5))
+    with pytest.raises(InputError, match="GiB of memory"):
+        fit_line(x, x + y, 0.1 * x, 0.1 * y)
+
+
 def test_chunks_shrink_until_they_fit(monkeypatch, uninterrupted):
     launch, widths, room = Placement.launch, [], [np.inf]
 

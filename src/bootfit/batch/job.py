@@ -35,6 +35,8 @@ EXAMPLE_ROWS = 2
 MIXTURE_COST = 32
 #: Where derivatives are matrices, this many parameters take the memory of one more row.
 PARAMETERS_A_POINT = 4
+#: What the search for a law in the errors holds for each row and axis.
+BYTES_FOR_A_LAW = 550
 
 
 @dataclass(frozen=True)
@@ -157,6 +159,8 @@ class Job:
     def working_memory(self) -> int:
         """About the bytes that the largest member needs while it is solved."""
         per_row = 8 * (8 + 4 * len(jax.tree.leaves(self.dataset.columns)))
+        if self.model.seeks_error_laws:
+            per_row += BYTES_FOR_A_LAW * (len(jax.tree.leaves(self.dataset.columns.x)) + 1)
         size = int(self.dataset.sizes.max())
         return size * (per_row + 64 * size * (self.dataset.ycov is not None))
 

@@ -56,6 +56,8 @@ class Model(Part, ABC):
     likelihood: str
     #: Whether its errors may be moved to the fitted values.
     may_move_errors: bool = False
+    #: Whether a law that the errors follow is looked for in the data.
+    seeks_error_laws: bool = False
 
     @abstractmethod
     def settle(self, data: Data, batch: tuple[int, ...] = ()) -> Self:

@@ -213,10 +213,9 @@ def _extent(axis: _Axis, fitted: Array, law: Array, chosen: Array) -> Array:
     """
     n, size = axis.weights.sum(), len(law)
     places = jnp.stack([axis.values, fitted, 2 * fitted - axis.values])
-    at_observed, at_fitted, mirrored = jnp.stack(axis.terms(places), 1)
-    change = law @ (at_observed - at_fitted)
-    odd = law @ (at_observed - mirrored)
-    columns = axis.centred(jnp.vstack([at_fitted, axis.log_errors, change, odd]))
+    at_observed, at_fitted, mirrored = dot(law, axis.terms(places))
+    change, odd = at_observed - at_fitted, at_observed - mirrored
+    columns = axis.centred(jnp.stack([*axis.terms(fitted), axis.log_errors, change, odd]))
     moments, controls = axis.covariance(columns), chosen | (np.arange(size) < 2)
     padded = moments[:size, :size] * (1 + 1e-6 * np.eye(size, dtype=n.dtype))
     explained = solve_free(padded, moments[:size, size:], controls)[0].T @ columns[:size]

@@ -104,7 +104,7 @@ class Regression(Model):
         return self.population is None and self._given.x_errors
 
     @property
-    def seeks_error_laws(self) -> bool:
+    def seeks_error_laws(self) -> bool:  # type: ignore[override]
         choice = self.errors or ("auto" if self.population is None else "given")
         return choice == "auto" and self._given.uneven_errors and not self._given.correlated
 
