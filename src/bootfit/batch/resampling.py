@@ -95,9 +95,8 @@ def refine_span(
 
         theta = widen(state.theta.T, members.objective)
         params = jax.vmap(lambda own, at: own.params(at), (axis, 0))(members.objective, theta)
-        theta, params = choose(
-            (state.status == Status.OK)[:, None], (theta, params), (jnp.nan,) * 2
-        )
+        ok = (state.status == Status.OK)[:, None]
+        theta, params = (jnp.where(ok, values, jnp.nan) for values in (theta, params))
         found = Outcome(theta, params, state.status.astype(jnp.uint8))
         return _Pool(taken, items, state, jax.tree.map(partial(_put, items), pool.outcome, found))
 

@@ -57,6 +57,6 @@ def find_end(objective: Objective, sample: Sample, end: End) -> Array:
         return passes + 1, theta, least, length, last
 
     infinite = jnp.full((), jnp.inf, end.theta.dtype)
-    begin = jnp.int32(0), end.theta, infinite, infinite, infinite
+    begin: tuple[Array, ...] = jnp.int32(0), end.theta, infinite, infinite, infinite
     _, theta, _, length, _ = lax.while_loop(go_on, step, begin)
     return jnp.where(length <= REPLICATE_TOLERANCE**2, objective.params(theta)[end.index], jnp.nan)
