@@ -130,6 +130,19 @@ def test_derivatives_match_finite_differences(float64, case, method):
     assert second[1] == approx((reverse[2] - reverse[0]) / (2 * step), rel=1e-4)
 
 
+def test_the_covariance_of_a_curve_with_x_errors_has_the_right_slope(float64):
+    """Its leverages hold a derivative of the adjusted x, so this needs the next one too."""
+    model, data = CASES["curve"](0.5)
+    solution = core.solve(model, data)
+
+    def total(t):
+        return core.covariance(model, data, replace(solution, theta=solution.theta + t)).sum()
+
+    both = jax.jit(lambda t: jax.jvp(total, (t,), (1.0,)))
+    (below, _), (_, slope), (above, _) = np.array([both(t) for t in (-1e-6, 0.0, 1e-6)])
+    assert slope == approx((above - below) / 2e-6, rel=1e-6)
+
+
 def test_padding_and_failures_leave_derivatives_finite(float64):
     def slope(x, y, weights):
         return core.solve(models.Line(), core.Data(x=x, y=y, weights=weights)).params["slope"]

@@ -98,6 +98,10 @@ class Objective(ABC):
         """With its reference at ``theta``, unless one is held. Derivatives reach ``theta``."""
         return self
 
+    def fully_differentiable(self) -> Self:
+        """The same, at more cost, for results whose own first two derivatives may be taken."""
+        return self
+
     def referred_to(self, reference: Array) -> Self:
         """With its reference held, which makes it an ordinary objective; NaN holds none."""
         return self

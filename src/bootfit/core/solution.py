@@ -160,6 +160,7 @@ def _at_solution(model: Model, data: Data, solution: Solution) -> tuple[Objectiv
 @jax.jit
 def _covariance(model: Model, data: Data, solution: Solution) -> Array:
     objective, sample, theta = _at_solution(model, data, solution)
+    objective = objective.fully_differentiable()
     at = expand_densely(objective, theta, sample, gauss_newton=objective.form.least_squares)
     n, in_mean = sample.weights.sum(), jnp.arange(len(theta)) < objective.n_mean
     inner, _ = uncertainty.coordinate_covariance(
@@ -192,7 +193,7 @@ def _bootstrap(
     unknown_noise = unequally_weighted(clean) & (method in ("residual", "parametric"))
     objective = objective.failing_with(first_failure((unknown_noise, Status.BAD_INPUT)))
     objective = objective.failing_with(solution.status)
-    used = sample.weights > 0
+    used, source = sample.weights > 0, objective.fully_differentiable()
     design = Design(
         used.sum(),
         jnp.maximum(jnp.cumsum(used) - 1, 0),
@@ -209,14 +210,14 @@ def _bootstrap(
         length = memory(*lax.stop_gradient((objective, theta, sample, clean.counts))).block_length
         design = replace(design, block_length=length)
     elif method != "pairs":
-        hat = leverage.hat(objective, theta, sample, clean.counts)
+        hat = leverage.hat(source, theta, sample, clean.counts)
         design = replace(design, residuals=leverage.restored_residuals(hat, sample.weights, method))
     words = jax.random.bits(key, (2,), jnp.uint32)
     rivals = objective.may_have_rivals(*lax.stop_gradient((theta, sample)))
     taylor = _taylor(*lax.stop_gradient((objective, sample, theta))) if method in OF_ROWS else None
 
     def chunk(numbers: Array) -> Solution:
-        changes = jax.vmap(lambda i: draw(words, i, design, objective, theta, sample))(numbers)
+        changes = jax.vmap(lambda i: draw(words, i, design, source, theta, sample))(numbers)
         samples, lanes = changes.applied_to(sample), Lanes(len(numbers), None, changes.axes(None))
         still = lax.stop_gradient((objective, samples, theta))
         found = solve_replicates(*still, taylor, rivals, lanes)

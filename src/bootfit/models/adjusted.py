@@ -1,5 +1,6 @@
 """The adjusted x: where on a curve a point with errors on every axis most probably lies."""
 
+from functools import reduce
 from typing import Any, NamedTuple
 
 import jax
@@ -15,6 +16,8 @@ from bootfit.models.rows import Row, dot
 MOST_STEPS = 40
 #: A step this short, in the x errors, leaves one of Newton's enough to finish.
 SHORT_STEP = 1e-4
+#: More last steps than this go in a loop, or their derivatives would take minutes to compile.
+MOST_WRITTEN_OUT = 2
 
 
 class _Point(NamedTuple):
@@ -62,11 +65,17 @@ def adjusted_x(
     # Newton's last steps carry the derivatives, to one more ``order`` each.
     bends = -jax.jacfwd(lambda shift: still.at(shift).step)(found.shift)
     sound = _is_short(found.step) & jnp.all(jnp.diag(bends) > 1e-3)
-    bends, shift = jnp.where(sound, bends, jnp.eye(len(bends), dtype=bends.dtype)), found.shift
-    for _ in range(order):
+    bends = jnp.where(sound, bends, jnp.eye(len(bends), dtype=bends.dtype))
+
+    def polish(_: Any, shift: Array) -> Array:
         step = jnp.where(sound, curve.at(shift).step, 0)
-        shift += step / bends[0] if len(step) == 1 else solve_free(bends, step[:, None])[0][:, 0]
-    return curve.x(shift)
+        if len(step) == 1:
+            return shift + step / bends[0]
+        return shift + solve_free(bends, step[:, None])[0][:, 0]
+
+    if order > MOST_WRITTEN_OUT:
+        return curve.x(lax.fori_loop(0, order, polish, found.shift))
+    return curve.x(reduce(lambda shift, k: polish(k, shift), range(order), found.shift))
 
 
 def _descend(curve: _Curve) -> _Point:

@@ -62,6 +62,8 @@ class RowLikelihood(Objective):
     #: The conditional score's reference, and one that it is held at unless that is NaN.
     reference: Reference | None = None
     held: Reference | None = None
+    #: How many derivatives of the adjusted x are exact, if more than a solve needs.
+    order: int | None = field(default=None, metadata=STATIC)
 
     def deviance(self, theta: Coordinates, row: Row) -> Array:
         if self.population.mixture is not None:
@@ -118,7 +120,7 @@ class RowLikelihood(Objective):
             seen = self._outcome(at.theta, self._tangent(at, row, None), row)
             variance += seen.variance * jnp.maximum(1 / self.law.weight(seen) - 1, 0)
         # A distance is least at the adjusted x, which makes up for one order.
-        order = 1 + self.form.has_reference
+        order = self.order or 1 + self.form.has_reference
         return adjusted_x(at.mean, at.theta[: self.n_mean], row, variance, order)
 
     def _variance(self, theta: Coordinates, errors: Array | None) -> Any:
@@ -197,6 +199,9 @@ class RowLikelihood(Objective):
         if not self.form.has_reference or self.reference is not None:
             return self
         return replace(self, reference=self._followed(theta))
+
+    def fully_differentiable(self) -> Self:
+        return replace(self, order=3) if self.adjusts else self
 
     def referred_to(self, reference: Array) -> Self:
         if not self.form.has_reference:
