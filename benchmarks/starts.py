@@ -59,21 +59,22 @@ def broken_lines(sets=200):
 def blended_peaks(sets=80):
     """Against SciPy from the true values. In every fourth set the second peak is a dip."""
 
-    def curve(x, a, k, b, m, s, c, n, t, xp=jnp):
-        return (
+    def written_in(xp):
+        return lambda x, a, k, b, m, s, c, n, t: (
             a * xp.exp(-k * x)
             + b * xp.exp(-(((x - m) / s) ** 2))
             + c * xp.exp(-(((x - n) / t) ** 2))
         )
 
+    curve, ours = written_in(np), written_in(jnp)
     x, found = np.arange(1.0, 251), 0
     for seed in range(sets):
         rng = np.random.default_rng(seed)
         m, b, s, c, apart, t = rng.uniform([80, 50, 15, 50, 22, 15], [140, 110, 25, 110, 42, 25])
         truth = [100, 0.011, b, m, s, c * (-0.5 if seed % 4 == 3 else 1), m + apart, t]
-        y = rng.normal(curve(x, *truth, xp=np), 2.5)
-        best = optimize.least_squares(lambda p, y=y: curve(x, *p, xp=np) - y, truth).cost * 2
-        found += bootfit.fit_curve(curve, x, y[None]).deviance[0] < best * (1 + 1e-5)
+        y = rng.normal(curve(x, *truth), 2.5)
+        best = optimize.least_squares(lambda p, y=y: curve(x, *p) - y, truth).cost * 2
+        found += bootfit.fit_curve(ours, x, y[None]).deviance[0] < best * (1 + 1e-5)
     print(f"blended peaks: {found} of {sets}")
 
 

@@ -34,13 +34,14 @@ def doubled(_, lanes):
     return {"twice": 2 * lanes}
 
 
-doubled.__module__ = "bootfit.for_this_test"
+doubled.__module__ = executables.__name__
 
 
 @pytest.fixture
 def compiles(compilations, monkeypatch):
     """Runs a small program as a new process would, and says whether it had to compile it."""
     monkeypatch.setattr(executables, "_program", executables._program.__wrapped__)
+    monkeypatch.setattr(executables, "doubled", doubled, raising=False)  # only our own is kept
 
     def run():
         compilations.clear()

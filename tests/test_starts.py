@@ -15,6 +15,14 @@ LORENTZIAN = MODELS["Lorentzian"].formula
 BROKEN = "a + b*x + c*max(x - k, 0)"
 
 
+def test_a_setting_with_a_default_is_no_parameter():
+    def line(x, a, b=1.0, xp=jnp, mirrored=False):
+        return a + b * xp.asarray(-x if mirrored else x)
+
+    x, y = np.random.default_rng(0).normal(size=(2, 20))
+    assert values(fit_curve(line, x, y).params) == approx(np.polyfit(x, y, 1)[::-1])
+
+
 @pytest.mark.parametrize("name", ["Lorentzian", "two Gaussians", "damped sine"])
 def test_the_natural_best_minimum_needs_no_start(name):
     x, y, yerr = draw(name, 1)

@@ -253,6 +253,8 @@ def _named_start(f: Any, given: Any, fixed: Mapping[str, Any] | None) -> dict[st
         named = [p for p in arguments if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
         names, needed = [p.name for p in named], [p.name for p in named if p.default is p.empty]
         open_ended = any(p.kind == p.VAR_POSITIONAL for p in arguments)
+        if given is None:  # a default such as mode="same" marks a setting
+            names = [p.name for p in named if p.name in needed or _is_numeric(p.default)]
     if given is None:
         return dict.fromkeys(names)
     if not isinstance(given, Mapping):
@@ -264,6 +266,12 @@ def _named_start(f: Any, given: Any, fixed: Mapping[str, Any] | None) -> dict[st
     if not missing or not set(given) <= set(names):
         return dict(given)
     return {name: given.get(name) for name in names if name in given or name in missing}
+
+
+def _is_numeric(value: Any) -> bool:
+    return isinstance(value, int | float | np.number | np.ndarray | jax.Array) and not isinstance(
+        value, bool
+    )
 
 
 def _completed(start: Mapping[str, Any], bounds: Any) -> tuple[dict[str, Any], tuple[str, ...]]:
