@@ -250,9 +250,10 @@ def _named_start(f: Any, given: Any, fixed: Mapping[str, Any] | None) -> dict[st
         Parameters.scalars([*names, "scatter"]).check("fixed", fixed)
     else:
         arguments = list(inspect.signature(f).parameters.values())[1:]
-        named = [p for p in arguments if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
-        names, needed = [p.name for p in named], [p.name for p in named if p.default is p.empty]
         open_ended = any(p.kind == p.VAR_POSITIONAL for p in arguments)
+        named = [p for p in arguments if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
+        named = [p for p in named if not (open_ended and p.kind == p.KEYWORD_ONLY)]
+        names, needed = [p.name for p in named], [p.name for p in named if p.default is p.empty]
         if given is None:  # a default such as mode="same" marks a setting
             names = [p.name for p in named if p.name in needed or _is_numeric(p.default)]
     if given is None:
