@@ -11,7 +11,8 @@ import bootfit
 from bootfit import reports
 from bootfit.command import answers, outputs
 from bootfit.command.arguments import SCALINGS
-from bootfit.command.columns import Columns, read, read_matrix
+from bootfit.command.columns import Columns
+from bootfit.command.reading import read, read_matrix
 from bootfit.errors import InputError
 from bootfit.reports.escapes import printable
 from bootfit.reports.summary import Summary

@@ -1,6 +1,5 @@
 """Fitting a user's own curve or likelihood."""
 
-import inspect
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
@@ -13,10 +12,10 @@ from bootfit import models
 from bootfit.batch.devices import double_precision
 from bootfit.batch.job import Job
 from bootfit.core.data import Data, Relative
-from bootfit.core.parameters import Parameters
 from bootfit.errors import InputError
 from bootfit.fitting.common import Options, Reader, RegressionOptions, make_job, run_job
 from bootfit.fitting.settings import pairs
+from bootfit.fitting.start_values import closed_bounds, completed, named_start
 from bootfit.inputs.columns import Column, column_names, map_in_order, names_columns
 from bootfit.inputs.dataset import row_type
 from bootfit.inputs.variables import from_one_date
@@ -89,11 +88,11 @@ def fit_curve(
     read = Reader(options)
     y = read.variable("y", y)
     f = _function(f, x)
-    start, unknown = _completed(_named_start(f, start, fixed), bounds)
+    start, unknown = completed(named_start(f, start, fixed), bounds)
     if scatter and "scatter" in start:
         raise InputError("f has a parameter named scatter, so scatter=True cannot add one")
     choices = {"likelihood": likelihood, **read.choices()}
-    model = models.Curve(f, start, _bounds(start, bounds), fixed, bool(scatter), **choices)
+    model = models.Curve(f, start, closed_bounds(start, bounds), fixed, bool(scatter), **choices)
 
     def job_for(x: Any, xerr: Any) -> Job:
         variables = from_one_date(read.tree("x", x), origin)
@@ -159,9 +158,9 @@ def fit_likelihood(
         start = dict.fromkeys(start)
     if not isinstance(start, Mapping):
         raise InputError('start must give the parameters by name, as in {"rate": 1.0}')
-    start, unknown = _completed(start, bounds)
+    start, unknown = completed(start, bounds)
     priors, read = pairs("priors", priors, "(1.5, 0.03)"), Reader(options, Options)
-    model = models.Likelihood(log_prob, start, _bounds(start, bounds), fixed, priors=priors)
+    model = models.Likelihood(log_prob, start, closed_bounds(start, bounds), fixed, priors=priors)
     columns = read.tree("rows", rows)
 
     def job_for(columns: Any) -> Job:
@@ -216,16 +215,6 @@ def _binds(model: models.Model, example: Data) -> bool:
     return True
 
 
-def _bounds(start: Mapping[str, Any], bounds: Any) -> dict[str, tuple[Any, Any]]:
-    if not start:
-        raise InputError("start is empty; give a value for each parameter to fit")
-    given = pairs("bounds", bounds, "(0, None)") or {}
-    return {
-        name: (-np.inf if low is None else low, np.inf if high is None else high)
-        for name, (low, high) in given.items()
-    }
-
-
 def _function(f: Any, x: Any) -> Callable[..., Any]:
     if isinstance(f, str):
         if names := x if names_columns(x) else [] if hasattr(x, "name") else column_names(x):
@@ -240,51 +229,3 @@ def _function(f: Any, x: Any) -> Callable[..., Any]:
             'computes with NumPy, so write it out, as in "amp*exp(-(x - mean)^2/(2*sd^2))"'
         )
     return f
-
-
-def _named_start(f: Any, given: Any, fixed: Mapping[str, Any] | None) -> dict[str, Any]:
-    """The starts by name, with None for a parameter that needs one and has none."""
-    if isinstance(f, Formula):
-        names, needed, open_ended = list(f.parameters), list(f.parameters), False
-        Parameters.scalars(names).check("start", given if isinstance(given, Mapping) else ())
-        Parameters.scalars([*names, "scatter"]).check("fixed", fixed)
-    else:
-        arguments = list(inspect.signature(f).parameters.values())[1:]
-        open_ended = any(p.kind == p.VAR_POSITIONAL for p in arguments)
-        named = [p for p in arguments if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
-        named = [p for p in named if not (open_ended and p.kind == p.KEYWORD_ONLY)]
-        names, needed = [p.name for p in named], [p.name for p in named if p.default is p.empty]
-        if given is None:  # a default such as mode="same" marks a setting
-            names = [p.name for p in named if p.name in needed or _is_numeric(p.default)]
-    if given is None:
-        return dict.fromkeys(names)
-    if not isinstance(given, Mapping):
-        names += [f"p{k}" for k in range(len(names), len(given) * open_ended)]
-        if len(given) > len(names):
-            raise InputError(f"start has {len(given)} values, but f has {len(names)} parameters")
-        given = dict(zip(names, given, strict=False))
-    missing = [name for name in needed if name not in given and name not in (fixed or ())]
-    if not missing or not set(given) <= set(names):
-        return dict(given)
-    return {name: given.get(name) for name in names if name in given or name in missing}
-
-
-def _is_numeric(value: Any) -> bool:
-    return isinstance(value, int | float | np.number | np.ndarray | jax.Array) and not isinstance(
-        value, bool
-    )
-
-
-def _completed(start: Mapping[str, Any], bounds: Any) -> tuple[dict[str, Any], tuple[str, ...]]:
-    """The starts with 1, or a value within the bounds, in place of None; and the names of those."""
-    limits = _bounds(start, bounds)
-
-    def placeholder(low: Any, high: Any) -> Any:
-        with np.errstate(invalid="ignore"):
-            low, high = np.asarray(low, float), np.asarray(high, float)
-            inside = np.where(np.isinf(low), high - abs(high) - 1, low + abs(low) + 1)
-            inside = np.where(np.isfinite(high - low), (low + high) / 2, inside)
-        return np.where((low < 1) & (high > 1), 1.0, inside)
-
-    unknown = tuple(name for name, value in start.items() if value is None)
-    return {**start, **{n: placeholder(*limits.get(n, (0, 2))) for n in unknown}}, unknown

@@ -44,8 +44,8 @@ def variables(solved: Solved, x: Any) -> list[Any]:
 
 def read_points(solved: Solved, given: tuple[Any, ...]) -> list[np.ndarray]:
     """One array for each variable, in the data's units, from separate arguments or one table."""
-    layout = solved.job.dataset.columns.x
-    if layout is None:
+    layout, mean = solved.job.dataset.columns.x, solved.job.model.mean
+    if mean is None:
         raise InputError("a fit_likelihood result has no mean to predict")
     columns: list[Column] = variables(solved, layout)
     if len(given) == 1 and (available := column_names(given[0])) and not hasattr(given[0], "name"):
@@ -58,7 +58,7 @@ def read_points(solved: Solved, given: tuple[Any, ...]) -> list[np.ndarray]:
         read = [_read(c.argument, name, given[0]) for c, name in zip(columns, names, strict=True)]
     else:
         if len(given) == 1 and len(columns) > 1:
-            records = solved.job.model.kind == "plane" and not isinstance(given[0], tuple)
+            records = mean.by_records and not isinstance(given[0], tuple)
             given = tuple(np.moveaxis(np.asanyarray(given[0]), -1, 0) if records else given[0])
         elif isinstance(layout, Mapping) and len(given) == len(layout):
             given = tuple(variables(solved, dict(zip(layout, given, strict=True))))
@@ -103,8 +103,8 @@ def over_points(
     ``cost`` is how many numbers it works with for each point.
     In a batch of curves, leading axes of x broadcast against the batch, as in the fit.
     """
-    dataset, points = solved.job.dataset, x[0].shape
-    if dataset.shape and len(points) > 1 and solved.job.model.kind != "surface":
+    dataset, points, mean = solved.job.dataset, x[0].shape, solved.job.model.mean
+    if dataset.shape and len(points) > 1 and not (mean and mean.over_grid):
         try:
             x = [np.broadcast_to(v, dataset.shape + points[-1:]) for v in x]
         except ValueError:

@@ -43,7 +43,7 @@ class LinearMean(Mean):
     pivot: Any = 0.0
     predictors: Any = field(default=None, metadata=STATIC)
 
-    straight = True
+    straight = by_records = True
     always_stored = ("likelihood", "fixed", "robust")
 
     @property

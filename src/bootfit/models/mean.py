@@ -33,6 +33,10 @@ class Mean(Part, ABC):
     letters: tuple[str, ...] = ()
     #: Whether it is linear in x, so that errors in x can be treated exactly.
     straight: ClassVar[bool] = False
+    #: Whether an array of new x holds the variables on its last axis, and not on its first.
+    by_records: bool = False
+    #: Whether it is a surface over two axes, whose points may form a grid.
+    over_grid: bool = False
     #: The regression's options that format version 1 stored, and digested, for this mean.
     always_stored: ClassVar[tuple[str, ...]] = ()
 

@@ -69,7 +69,11 @@ class PolynomialMean(Mean):
 
     @property
     def kind(self) -> str:  # type: ignore[override]
-        return "polynomial" if len(self.axes) == 1 else "surface"
+        return "surface" if self.over_grid else "polynomial"
+
+    @property
+    def over_grid(self) -> bool:  # type: ignore[override]
+        return len(self.axes) > 1
 
     @property
     def letters(self) -> tuple[str, ...]:  # type: ignore[override]

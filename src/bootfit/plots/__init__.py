@@ -46,7 +46,7 @@ def plot(result: Any, ax: Any = None, **options: Any) -> Any:
         return corner(result, ax, **options)
     if fit.model.mean is None:
         return profile(fit, ax=ax, **options)
-    if fit.model.kind == "surface":
+    if fit.model.mean.over_grid:
         flat = getattr(ax, "name", "3d") != "3d"
         return (contours if flat else surface)(fit, ax, **options)
     return (curve if len(fit.labels) == 2 else observed_vs_predicted)(fit, ax, **options)

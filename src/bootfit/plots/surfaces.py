@@ -151,7 +151,7 @@ def surface_maps(result: Any, ax: Any = None, **options: Unpack[AxesOptions]) ->
 
 def _surface_fit(result: Any) -> Any:
     fit = single_fit(result)
-    if fit.model.kind != "surface":
+    if not (fit.model.mean and fit.model.mean.over_grid):
         raise InputError("this plot needs the result of fit_surface")
     return fit
 
