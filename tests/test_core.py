@@ -13,6 +13,7 @@ from independent import simulate, values
 from pytest import approx
 
 from bootfit import InputError, core, fit_line, models
+from bootfit.core import compiler
 
 X, Y, DX, DY = simulate(16, 1)
 U, W = np.cos(X), np.linspace(0.5, 2, 16)
@@ -23,6 +24,11 @@ TILT = np.sin(np.arange(16))
 def float64():
     with jax.enable_x64(True):
         yield
+
+
+def quickly_compiled(function):
+    rough = {"xla_backend_optimization_level": 0, "xla_llvm_disable_expensive_passes": True}
+    return jax.jit(function, compiler_options=compiler.known([rough, compiler.QUICK_COMPILATION]))
 
 
 def line_data(t, **extra):
@@ -121,9 +127,9 @@ def test_derivatives_match_finite_differences(float64, case, method):
         return jax.jvp(jax.value_and_grad(output), (t,), (1.0,))
 
     step = 1e-4
-    unoptimised = {"xla_backend_optimization_level": 0, "xla_llvm_disable_expensive_passes": True}
-    compiled = jax.jit(jax.vmap(derivatives), compiler_options=unoptimised)
-    found = compiled(0.05 + step * np.arange(-1, 2))
+    found = quickly_compiled(jax.vmap(derivatives))(0.05 + step * np.arange(-1, 2))
+    if (case, method) not in ALWAYS:
+        jax.clear_caches()  # a process has room for the kernels of only a few such programs
     value, reverse, forward, second = np.reshape(found, (4, 3))
     assert reverse[1] == approx((value[2] - value[0]) / (2 * step), rel=1e-4)
     assert forward[1] == approx(reverse[1], rel=1e-8)
@@ -141,6 +147,21 @@ def test_the_covariance_of_a_curve_with_x_errors_has_the_right_slope(float64):
     both = jax.jit(lambda t: jax.jvp(total, (t,), (1.0,)))
     (below, _), (_, slope), (above, _) = np.array([both(t) for t in (-1e-6, 0.0, 1e-6)])
     assert slope == approx((above - below) / 2e-6, rel=1e-6)
+
+
+def test_gradients_through_a_law_of_the_errors_do_not_hang_on_rounding(float64):
+    """The extreme points mark the ends of the law's range, and so lie on them."""
+    x = np.linspace(1, 10, 60)
+    y = np.random.default_rng(0).normal(2 * x + 1, 0.2 * x)
+
+    def slope(t):
+        moved = y + t * np.sin(x)
+        data = core.Data(x, moved, yerr=0.1 * moved)
+        return core.solve(models.Line(scatter=False), data).params["slope"]
+
+    both = quickly_compiled(jax.value_and_grad(slope))
+    slopes, found = np.transpose([both(t) for t in 0.1 + 1e-4 * np.arange(-20, 20)])
+    assert found[1:-1] == approx((slopes[2:] - slopes[:-2]) / 2e-4, rel=1e-6)
 
 
 def test_padding_and_failures_leave_derivatives_finite(float64):

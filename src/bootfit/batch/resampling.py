@@ -14,7 +14,7 @@ from bootfit.core.objective import Objective
 from bootfit.core.refine import Refined, refine
 from bootfit.core.resample import OF_ROWS, Change, Design, draw
 from bootfit.core.status import Status
-from bootfit.core.taylor import expand_rows
+from bootfit.core.taylor import expand_rows, pays
 
 #: Once no more than this share of a chunk is unsettled, the other lanes take new replicates.
 REFILL_AT = 0.1
@@ -102,7 +102,8 @@ def refine_span(
 
     taylor = None
     if alone and table.design.method in OF_ROWS:
-        taylor = expand_rows(*narrowed(first, first.sample))
+        whole = narrowed(first, first.sample)
+        taylor = expand_rows(*whole) if pays(whole[0], n_rows) else None
     sizes = len(first.theta), first.objective.parameters.size
     empty = Outcome(
         jnp.zeros((most, sizes[0])), jnp.zeros((most, sizes[1])), jnp.zeros(most, jnp.uint8)

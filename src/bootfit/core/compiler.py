@@ -49,6 +49,14 @@ def known(groups: list[dict[str, Any]]) -> dict[str, Any]:
     }
 
 
+def call(jitted: Any, inputs: tuple[Any, ...], strict: bool, **static: Any) -> Any:
+    """With our options for many lanes, unless the call is a part of the caller's own program."""
+    leaves = jax.tree.leaves(inputs)
+    if any(isinstance(leaf, jax.core.Tracer) for leaf in leaves) or not for_cpu():
+        return jitted(*inputs, **static)
+    return jitted.lower(*inputs, **static).compile(known(cpu_groups(False, strict)))(*inputs)
+
+
 @contextmanager
 def tracing_for(platform: str) -> Iterator[None]:
     token = _platform.set(platform)

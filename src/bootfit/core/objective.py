@@ -273,6 +273,10 @@ def with_mean(objective: Objective) -> WithMean:
 class Model(Protocol):
     """A description of what to fit, as a pytree."""
 
+    @property
+    def takes_function(self) -> bool:
+        """Whether a user wrote its function."""
+
     def bind(self, data: Data) -> "Model":
         """The model with whatever depends on the layout of ``data`` settled, ready for ``jit``."""
 

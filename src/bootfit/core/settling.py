@@ -1,5 +1,6 @@
 """Fitting in turn a model and the errors that follow its fitted values."""
 
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
@@ -36,7 +37,8 @@ def settled_minimum(
 
     def refit(now: _Round) -> _Round:
         first, last = now.number == 0, now.found
-        moved = objective.with_errors_at(last.theta, sample)
+        at = (partial(objective.with_errors_at, theta, sample) for theta in (None, last.theta))
+        moved = lax.cond(first, *at)
         found = search(*moved, last.theta, Effort(first, POLISHED), solver)
         change = found.theta - last.theta
         least = SETTLED + 16 * rounding_floor(objective, found.theta, found.at)

@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from bootfit.core import leverage, uncertainty
+from bootfit.core import compiler, leverage, uncertainty
 from bootfit.core.blocks import memory
 from bootfit.core.data import Data, Sample, as_rows, make_finite, unequally_weighted
 from bootfit.core.implicit import cut_unless, following
@@ -26,7 +26,7 @@ from bootfit.core.settling import settled_minimum
 from bootfit.core.solvers import StockSolver
 from bootfit.core.status import Status, first_failure
 from bootfit.core.sums import expand_densely, total_deviance, value_from
-from bootfit.core.taylor import Taylor, expand_rows
+from bootfit.core.taylor import Taylor, expand_rows, pays
 from bootfit.errors import InputError
 
 #: Rows × replicates solved together.
@@ -122,7 +122,8 @@ def bootstrap(
     if method != "pairs" and data.counts is not None:
         raise InputError(f'the {method} bootstrap needs counts written out as rows; or use "pairs"')
     with arithmetic():
-        return _bootstrap(key, _bound(model, data), data, solution, n, method)
+        inputs = jax.random.bits(key, (2,), jnp.uint32), _bound(model, data), data, solution
+        return compiler.call(_bootstrap, inputs, model.takes_function, n=n, method=method)
 
 
 def deviance(model: Model, data: Data, params: dict[str, Array]) -> Array:
@@ -183,9 +184,9 @@ def _covariance(model: Model, data: Data, solution: Solution) -> Array:
     return jnp.where(solution.ok, cov, jnp.nan)
 
 
-@partial(jax.jit, static_argnums=(4, 5))
+@partial(jax.jit, static_argnames=("n", "method"))
 def _bootstrap(
-    key: Array, model: Model, data: Data, solution: Solution, n: int, method: str
+    words: Array, model: Model, data: Data, solution: Solution, n: int, method: str
 ) -> Solution:
     objective, sample, theta = _at_solution(model, data, solution)
     clean = cut_unless(solution.ok, make_finite(as_rows(data))[0])
@@ -212,7 +213,6 @@ def _bootstrap(
     elif method != "pairs":
         hat = leverage.hat(source, theta, sample, clean.counts)
         design = replace(design, residuals=leverage.restored_residuals(hat, sample.weights, method))
-    words = jax.random.bits(key, (2,), jnp.uint32)
     rivals = objective.may_have_rivals(*lax.stop_gradient((theta, sample)))
     taylor = _taylor(*lax.stop_gradient((objective, sample, theta))) if method in OF_ROWS else None
 
@@ -231,6 +231,8 @@ def _bootstrap(
 
 
 def _taylor(objective: Objective, sample: Sample, theta: Array) -> Taylor | None:
+    if not pays(objective, len(sample.weights)):
+        return None
     at = expand_densely(objective, theta, sample, gauss_newton=objective.form.gauss_newton_search)
     variances = 2 * objective.dispersion(at.value, sample.weights.sum()) / jnp.diag(at.curvature)
     return expand_rows(objective, sample, theta, jnp.sqrt(jnp.where(variances > 0, variances, 0)))

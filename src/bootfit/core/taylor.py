@@ -45,12 +45,15 @@ class Taylor(NamedTuple):
         return Expansion(at.value, gradient, at.curvature + turn)
 
 
-def expand_rows(objective: Objective, sample: Sample, optimum: Array, errors: Array) -> Any:
-    """The ``Taylor`` for resamples that differ only in their weights; None if it would not pay."""
-    form, size = objective.form, len(optimum)
+def pays(objective: Objective, n_rows: int) -> bool:
+    form, size = objective.form, len(objective.lower)
     smooth = size <= MOST_UNROLLED and not (form.costly_hessian or objective.has_kinks)
-    if len(sample.weights) * size**2 > MOST_ENTRIES or not (smooth or form.quadratic):
-        return None
+    return n_rows * size**2 <= MOST_ENTRIES and (smooth or form.quadratic)
+
+
+def expand_rows(objective: Objective, sample: Sample, optimum: Array, errors: Array) -> Taylor:
+    """For resamples that differ only in their weights."""
+    form, size = objective.form, len(optimum)
     distinct, places = _layout(objective)
 
     def of_row(theta: Array, row: Any) -> Array:

@@ -77,13 +77,18 @@ class _Axis(NamedTuple):
         logs, weights = xp.log(xp.where(known, variances, 1)) / 2, xp.where(known, weights, 0)
 
         def least(entries: Any, allowed: Any = True) -> Any:
-            found = xp.min(xp.where(allowed & (weights > 0), entries, xp.inf), -1, keepdims=True)
+            entries = xp.where(allowed & (weights > 0), entries, xp.inf)
+            found = xp.take_along_axis(entries, xp.argmin(entries, -1, keepdims=True), -1)
             return xp.where(xp.isinf(found), 1, found)
 
         centre = average(values, weights)
         variance = average((values - centre) ** 2, weights)
-        sizes = least(values), -least(-values), least(abs(values), values != 0)
-        return cls(values, logs, weights, centre, xp.sqrt(variance + (variance == 0)), *sizes)
+        low, high, smallest = least(values), -least(-values), least(abs(values), values != 0)
+        # No value may lie on an edge: two kernels that round it differently would then count its
+        # derivative twice, or not at all.
+        hair = 8 * xp.finfo(values.dtype).eps * (abs(low) + abs(high))
+        edges = low - hair, high + hair, xp.maximum(smallest - hair, smallest / 2)
+        return cls(values, logs, weights, centre, xp.sqrt(variance + (variance == 0)), *edges)
 
     def terms(self, at: Any) -> list[Any]:
         """The functions of which the log of the error may be a sum."""

@@ -137,9 +137,11 @@ class RegressionObjective(RowLikelihood):
         move = partial(error_laws.move, laws, self.mean, sample, fitted)
         if laws.shares or laws.found is None:
             moved = move()
-        else:  # most errors follow no law
+        else:
+            # Most errors follow no law, and a gradient would store zeros for each step of a move.
             still = error_laws.Moved(sample.rows, 0 * self.moved_by, jnp.asarray(False))
-            moved = jax.lax.cond(laws.found.extent.any(), move, lambda: still)
+            again = jax.checkpoint(move, prevent_cse=False)
+            moved = jax.lax.cond(laws.found.extent.any(), again, lambda: still)
         failure = first_failure((known & moved.crosses_zero, Status.MEAN_CROSSES_ZERO))
         settled = replace(settled, moved_by=jnp.where(known, moved.extent, 0)).failing_with(failure)
         return settled, sample._replace(rows=choose(known, moved.rows, sample.rows))
