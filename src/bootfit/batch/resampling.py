@@ -11,7 +11,7 @@ from bootfit.batch.programs import Functions, lane_axes, widen
 from bootfit.core.data import Sample, cast, choose
 from bootfit.core.lanes import Lanes
 from bootfit.core.objective import Objective
-from bootfit.core.refine import Refined, refine
+from bootfit.core.refine import Neighbourhood, Refined, refine
 from bootfit.core.resample import OF_ROWS, Change, Design, draw
 from bootfit.core.status import Status
 from bootfit.core.taylor import expand_rows, pays
@@ -88,10 +88,11 @@ def refine_span(
         picks = None if span.picks is None else span.picks[items]
         changes = jax.vmap(partial(_draw, functions), (axis, 0, 0))(members, number, picks)
         lanes = Lanes(width, None if alone else lane_axes(members.objective), changes.axes(axis))
-        objective, sample, *_ = narrowed(members, changes.applied_to(members.sample))
+        objective, sample, *centre = narrowed(members, changes.applied_to(members.sample))
+        around = Neighbourhood(*(jnp.atleast_2d(values).T for values in centre))
         state = choose(idle, begin(members, items < span.count), pool.state)
         leave = jnp.where(taken < span.count, REFILL_AT, 0)
-        state = refine(objective, sample, state, lanes, taylor, leave)
+        state = refine(objective, sample, state, lanes, taylor, around, leave)
 
         theta = widen(state.theta.T, members.objective)
         params = jax.vmap(lambda own, at: own.params(at), (axis, 0))(members.objective, theta)

@@ -31,6 +31,16 @@ STEADY_ROWS, ROUND = 3000, 4
 CONFIRMED_WITHIN = newton.REPLICATE_TOLERANCE
 #: A step goes this share of the way to a lower bound, until the squared errors left are this few.
 TOWARDS_BOUND, NEAR_BOUND = 0.5, 0.05
+#: Where a model sets no reach: the longest step, in the standard error plus the way gone so far;
+#: and the standard errors beyond which a descent that is astray is given up.
+USUAL_STEP, ASTRAY_WITHIN = 1.5, 6.0
+
+
+class Neighbourhood(NamedTuple):
+    """The full-sample optimum and its standard errors, with a last axis for the lanes."""
+
+    optimum: Array
+    errors: Array
 
 
 class Refined(NamedTuple):
@@ -67,6 +77,7 @@ def refine(
     start: Refined,
     lanes: Lanes,
     taylor: Taylor | None,
+    around: Neighbourhood,
     leave: ArrayLike,
 ) -> Refined:
     """Step a chunk of replicates together until no more than the share ``leave`` is unsettled.
@@ -76,7 +87,7 @@ def refine(
     screened, n = lanes.each(lambda objective, sample: objective.screen(sample))(objective, sample)
     sound = (screened == Status.OK) | (start.status != Status.UNFINISHED)
     start = start._replace(status=jnp.where(sound, start.status, screened))
-    step, form = partial(_step, lanes.last(objective, sample), n), objective.form
+    step, form = partial(_step, lanes.last(objective, sample), around, n), objective.form
     wide = len(start.theta) > MOST_UNROLLED and form.gauss_newton_search
     gauss_newton = form.quadratic or form.costly_hessian or wide
 
@@ -113,6 +124,7 @@ def solve_replicates(
     objective: Objective,
     sample: Sample,
     optimum: Array,
+    errors: Array,
     taylor: Taylor | None,
     thorough: ArrayLike,
     lanes: Lanes,
@@ -124,7 +136,8 @@ def solve_replicates(
     each = partial(jnp.full, lanes.size)
     theta = optimum[:, None] + each(0, optimum.dtype)
     start = Refined.at(objective, sample.weights.shape[-1], theta, each(Status.UNFINISHED, "int32"))
-    refined = refine(objective, sample, start, lanes, taylor, 0)
+    around = Neighbourhood(optimum[:, None], errors[:, None])
+    refined = refine(objective, sample, start, lanes, taylor, around, 0)
     confirmed = refined.status == Status.OK
     doubtful = (refined.status == Status.UNFINISHED) | (confirmed & thorough)
     theta = jnp.where(confirmed, refined.theta, theta)
@@ -140,6 +153,7 @@ def solve_replicates(
 
 def _step(
     objective: Objective,
+    around: Neighbourhood,
     n: Array,
     at: Expansion,
     now: Refined,
@@ -150,7 +164,13 @@ def _step(
     onward = newton.direction(objective, now.theta, at)
     # A sum of squares has half the decrement still to fall.
     dispersion = objective.dispersion(at.value - onward.decrement / 2, n)
-    theta = _cautiously(objective, now.theta, at, onward, dispersion)
+    astray = ~onward.definite | (onward.decrement > now.decrement)
+    # With nothing to limit its steps, a descent could land in any far minimum.
+    unlimited, gone = jnp.isinf(objective.reach(now.theta)), abs(now.theta - around.optimum)
+    most = jnp.where(astray, around.errors, USUAL_STEP * (around.errors + gone))
+    most = jnp.where(unlimited & (around.errors > 0), most, jnp.inf)
+    far = unlimited & (gone > ASTRAY_WITHIN * around.errors)
+    theta = _cautiously(objective, now.theta, at, onward, dispersion, most)
     confirmed = jnp.asarray(False)
     if not rough:
         verdict, spike = objective.judge(theta, at.curvature)
@@ -159,10 +179,7 @@ def _step(
         near &= jnp.logical_not(reused) | (onward.decrement < 0.01 * now.decrement)
         sound = onward.definite & jnp.equal(verdict, Status.OK) & jnp.logical_not(spike)
         confirmed = sound & (near | objective.form.quadratic)
-    astray = ~onward.definite | (onward.decrement > now.decrement)
-    # With nothing to limit its steps, a lost descent could land in any far minimum.
-    unlimited = jnp.isinf(objective.reach(theta)).any(0)
-    lost = ~confirmed & (objective.form.quadratic | (unlimited & astray))
+    lost = ~confirmed & (objective.form.quadratic | (astray & far.any(0)))
     # A polynomial that misleads is only left early.
     guessed = rough & (now.passes > 0)
     stays = ~jnp.isfinite(onward.decrement) | jnp.where(guessed, astray, lost)
@@ -176,7 +193,12 @@ def _step(
 
 
 def _cautiously(
-    objective: Objective, theta: Array, at: Expansion, onward: newton.Direction, dispersion: Array
+    objective: Objective,
+    theta: Array,
+    at: Expansion,
+    onward: newton.Direction,
+    dispersion: Array,
+    most: Array,
 ) -> Array:
     """No value is checked along the way, so a step that is likely to overshoot is shortened."""
     if objective.form.quadratic:
@@ -187,4 +209,5 @@ def _cautiously(
     # Without a positive curvature it says little of the distance, so go one standard error.
     share = jnp.minimum(jnp.sqrt(2 * dispersion / onward.decrement), 1)
     step = jnp.where(onward.definite, 1, share) * onward.step
-    return newton.advance(objective, theta, step, jnp.where(afar, TOWARDS_BOUND * room, jnp.inf))
+    most = jnp.where(afar, jnp.minimum(TOWARDS_BOUND * room, most), most)
+    return newton.advance(objective, theta, step, most)

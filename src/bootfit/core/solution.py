@@ -17,6 +17,7 @@ from bootfit.core.blocks import memory
 from bootfit.core.data import Data, Sample, as_rows, make_finite, unequally_weighted
 from bootfit.core.implicit import cut_unless, following
 from bootfit.core.lanes import Lanes
+from bootfit.core.linalg import invert_free
 from bootfit.core.objective import STATIC, Model, Objective
 from bootfit.core.optimum import describe, prepare
 from bootfit.core.refine import solve_replicates
@@ -26,7 +27,7 @@ from bootfit.core.settling import settled_minimum
 from bootfit.core.solvers import StockSolver
 from bootfit.core.status import Status, first_failure
 from bootfit.core.sums import expand_densely, total_deviance, value_from
-from bootfit.core.taylor import Taylor, expand_rows, pays
+from bootfit.core.taylor import expand_rows, pays
 from bootfit.errors import InputError
 
 #: Rows × replicates solved together.
@@ -214,13 +215,17 @@ def _bootstrap(
         hat = leverage.hat(source, theta, sample, clean.counts)
         design = replace(design, residuals=leverage.restored_residuals(hat, sample.weights, method))
     rivals = objective.may_have_rivals(*lax.stop_gradient((theta, sample)))
-    taylor = _taylor(*lax.stop_gradient((objective, sample, theta))) if method in OF_ROWS else None
+    known = lax.stop_gradient((objective, sample, theta))
+    errors = _standard_errors(*known)
+    taylor = None
+    if method in OF_ROWS and pays(objective, len(used)):
+        taylor = expand_rows(*known, errors)
 
     def chunk(numbers: Array) -> Solution:
         changes = jax.vmap(lambda i: draw(words, i, design, source, theta, sample))(numbers)
         samples, lanes = changes.applied_to(sample), Lanes(len(numbers), None, changes.axes(None))
         still = lax.stop_gradient((objective, samples, theta))
-        found = solve_replicates(*still, taylor, rivals, lanes)
+        found = solve_replicates(*still, errors, taylor, rivals, lanes)
         return jax.vmap(_differentiable, (None, lanes.sample_axes, 0))(objective, samples, found)
 
     # Equal chunks, because a remainder would be compiled separately.
@@ -230,12 +235,13 @@ def _bootstrap(
     return jax.tree.map(lambda leaf: leaf.reshape(-1, *leaf.shape[2:])[:n], solved)
 
 
-def _taylor(objective: Objective, sample: Sample, theta: Array) -> Taylor | None:
-    if not pays(objective, len(sample.weights)):
-        return None
+def _standard_errors(objective: Objective, sample: Sample, theta: Array) -> Array:
+    """Roughly, as a scale for the replicates' steps."""
     at = expand_densely(objective, theta, sample, gauss_newton=objective.form.gauss_newton_search)
-    variances = 2 * objective.dispersion(at.value, sample.weights.sum()) / jnp.diag(at.curvature)
-    return expand_rows(objective, sample, theta, jnp.sqrt(jnp.where(variances > 0, variances, 0)))
+    inverse, _ = invert_free(at.curvature, uncertainty.estimated(objective, theta))
+    return jnp.sqrt(
+        2 * abs(objective.dispersion(at.value, sample.weights.sum()) * jnp.diag(inverse))
+    )
 
 
 def _differentiable(
