@@ -22,8 +22,8 @@ from bootfit.inputs.shapes import split
 
 #: A chunk stops once this share of it is left, and the rest are gathered from several chunks.
 LEAVE = 0.1
-#: A search that needs more passes than this is finished alone, not in a chunk of idle lanes.
-MOST_PASSES_TOGETHER = 600
+#: After so many passes, a chunk of which only this share still runs is finished one by one.
+MOST_PASSES_TOGETHER, CROWD = 600, 0.1
 CHUNKS_PER_BLOCK = 16
 UNLIMITED = 2**30
 Fits = dict[str, np.ndarray]
@@ -41,11 +41,18 @@ def search_all(
 
     def attempt(items: np.ndarray, lanes: int, leave: float, passes: int, single: bool) -> Optimum:
         aim = np.float64(max(goal, REPLICATE_TOLERANCE) if single else goal)
-        shared = (job.require_function(), Effort(None, aim, np.int32(passes), np.float32(leave)))  # type: ignore[arg-type]
-        launch = partial(job.placement.launch, programs.find_optima, shared, solver=job.solver)
-        parts = [
-            launch(lanes_of(pad_lanes(part, lanes)), single=single) for part in split(items, lanes)
-        ]
+
+        def launch(part: np.ndarray) -> Any:
+            # The lanes that pad a chunk repeat one search, and are no crowd.
+            shares = np.float32(leave), np.float32(1 + CROWD - len(part) / lanes)
+            shared = job.require_function(), Effort(None, aim, np.int32(passes), *shares)  # type: ignore[arg-type]
+            inputs, static = (
+                lanes_of(pad_lanes(part, lanes)),
+                {"solver": job.solver, "single": single},
+            )
+            return job.placement.launch(programs.find_optima, shared, inputs, **static)
+
+        parts = list(map(launch, split(items, lanes)))
         return select(concatenate(to_host(parts)), slice(len(items)))
 
     def stage(items: np.ndarray, single: bool) -> Optimum:

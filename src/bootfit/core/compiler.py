@@ -71,6 +71,11 @@ def for_cpu() -> bool:
     return (_platform.get() or jax.default_backend()) == "cpu"
 
 
+def vectorises() -> bool:
+    """Whether that program is one of ours for a CPU, whose loops over rows are vectorised."""
+    return _platform.get() == "cpu"
+
+
 def stored(mask: Any) -> Any:
     """The same mask over lanes, worked out once.
 

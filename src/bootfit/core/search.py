@@ -33,6 +33,8 @@ class Effort(NamedTuple):
     passes: ArrayLike = 2**30
     #: Leave the search ``UNFINISHED`` once no more than this share of the lanes still runs.
     leave: ArrayLike = 0.0
+    #: While more than this share runs, ``passes`` sets no limit.
+    crowd: ArrayLike = 1.0
 
 
 class Minimum(NamedTuple):
@@ -47,6 +49,7 @@ class Minimum(NamedTuple):
 class _Progress(NamedTuple):
     attempt: Array
     passes_left: Array
+    crowd: Array
     searching: Array
     theta: Array
     descent: NewtonState
@@ -56,7 +59,8 @@ class _Progress(NamedTuple):
     @property
     def error(self) -> Array:
         """The share of the lanes that still searches, and may."""
-        return jnp.where(self.passes_left > 0, self.searching.mean(dtype=jnp.float32), 0)
+        share = self.searching.mean(dtype=jnp.float32)
+        return jnp.where((self.passes_left > 0) | (share > self.crowd), share, 0)
 
 
 def search(
@@ -127,6 +131,7 @@ def search(
         return _Progress(
             attempt,
             now.passes_left - 1,
+            now.crowd,
             now.searching & (attempt < len(starts)) & unsatisfied,
             *choose(ended, descent_from(attempt), (theta, descent)),
             best,
@@ -136,9 +141,8 @@ def search(
     theta, descent = descent_from(first)
     unsolved = jnp.full_like(first, Status.NOT_FINITE)
     nothing = Minimum(starts[1], descent.at, unsolved, descent.converged, descent.at.value)
-    begin = _Progress(
-        first, jnp.int32(effort.passes), screened == Status.OK, theta, descent, nothing, first - 2
-    )
+    limits = jnp.int32(effort.passes), jnp.float32(effort.crowd)
+    begin = _Progress(first, *limits, screened == Status.OK, theta, descent, nothing, first - 2)
     end = Loop(begin, step, effort.leave).run(None).state
     status = first_failure(
         (screened != Status.OK, screened),

@@ -3,6 +3,7 @@
 import inspect
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any, Self
 
 import jax
@@ -19,7 +20,7 @@ from bootfit.models.formula import Formula
 from bootfit.models.mean import Mean, ScaledMean
 from bootfit.models.objective import RegressionObjective
 from bootfit.models.rows import Row, dot, variables
-from bootfit.models.tracing import WRONG_SHAPE, Traced, trace
+from bootfit.models.tracing import WRONG_SHAPE, Traced, record, trace
 from bootfit.models.user import (
     ATTEMPTS,
     Untraced,
@@ -68,9 +69,9 @@ class FunctionMean(UserCode, Mean):  # type: ignore[override, misc]
         x, dtype = data.x if data.grid is None else data.grid.x, float_type(data)
         length = len(variables(x)[0])
 
-        def traced(*shape: int) -> Traced:
+        def traced(*shape: int, by: Callable[..., Any] = trace) -> Any:
             example = (jax.ShapeDtypeStruct(shape, dtype),) * len(variables(x))
-            return trace(lambda values, v: self._call(values, v, x), self._example(dtype), example)
+            return by(lambda values, v: self._call(values, v, x), self._example(dtype), example)
 
         if not self.whole and (of_row := self._of_row(traced, variables(x))) is not None:
             return self.with_function(of_row)
@@ -103,7 +104,8 @@ class FunctionMean(UserCode, Mean):  # type: ignore[override, misc]
             return None
         if isinstance(self.function.function, Formula):
             return of_row
-        return None if mixes_rows(of_row, traced, x, self._probe_values()) else of_row
+        mixes = mixes_rows(of_row, partial(traced, by=record), x, self._probe_values())
+        return None if mixes else of_row
 
     def _probe_values(self) -> list[Any]:
         """Nudged from the start, because a start of 0 could hide the very term that mixes rows."""

@@ -12,7 +12,7 @@ from jax.typing import ArrayLike
 
 from bootfit.core.resample import poisson_quantile
 from bootfit.errors import InputError
-from bootfit.models.elementary import log1p, reciprocal, sqrt
+from bootfit.models.elementary import log, log1p, reciprocal, sqrt
 from bootfit.models.tails import log_normal_cdf, mills_ratio
 
 
@@ -158,7 +158,7 @@ class StudentT(Noise):
         # P = u² (3 − u) / 4 with u = 1 + z / √(z² + 4), rearranged for z < 0 so nothing cancels.
         root = jnp.sqrt(z**2 + 4)
         u = jnp.where(z < 0, 4 / (root * (root - jnp.where(z < 0, z, 0))), 1 + z / root)
-        return jnp.log(u**2 * (3 - u) / 4)
+        return log(u**2 * (3 - u) / 4)
 
     def deviance(self, outcome: Outcome) -> Array:
         return 5 * log1p(outcome.residual * outcome.residual * reciprocal(outcome.variance) / 4)
@@ -182,7 +182,7 @@ class Poisson(Noise):
     def deviance(self, outcome: Outcome) -> Array:
         y, mean, seen = outcome.y, outcome.mean, outcome.y > 1e-9
         ratio = jnp.where(seen, y, 1) / jnp.where(seen, mean, 1)
-        return jnp.where(mean < 0, jnp.nan, 2 * (mean - y + y * jnp.log(ratio)))
+        return jnp.where(mean < 0, jnp.nan, 2 * (mean - y + y * log(ratio)))
 
     def constant(self, y: Array) -> Array:
         return 2 * (gammaln(y + 1) + y - xlogy(y, y))

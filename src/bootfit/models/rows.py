@@ -13,6 +13,7 @@ from jax import Array
 from bootfit.core.data import Data
 from bootfit.core.objective import Coordinates
 from bootfit.errors import InputError
+from bootfit.models.elementary import log
 
 #: From this many terms on, derivatives are taken by matrix products anyway.
 FEWEST_STACKED = 8
@@ -127,7 +128,7 @@ def serial_correlation(residuals: Any) -> Any:
 def of_either(*deviances: Any) -> Array:
     """The deviance of the sum of some likelihoods."""
     least = jax.lax.stop_gradient(reduce(jnp.minimum, deviances))
-    return least - 2 * jnp.log(reduce(add, (jnp.exp((least - each) / 2) for each in deviances)))
+    return least - 2 * log(reduce(add, (jnp.exp((least - each) / 2) for each in deviances)))
 
 
 def add(left: Any, right: Any) -> Any:

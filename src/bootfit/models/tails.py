@@ -11,10 +11,12 @@ from jax import Array
 from numpy.polynomial import chebyshev
 from scipy import special
 
+from bootfit.models.elementary import log
+
 
 @cache
 def _excess_polynomial() -> list[float]:
-    """Coefficients, highest first, of (φ(a)/Φ(−a) − a) (a + 5) in u = (5 − a) / (5 + a)."""
+    """Coefficients, lowest first, of (φ(a)/Φ(−a) − a) (a + 5) in u = (5 − a) / (5 + a)."""
 
     def exact(u: Any) -> Any:
         a = 10 / (u + 1) - 5
@@ -23,7 +25,16 @@ def _excess_polynomial() -> list[float]:
         direct = math.sqrt(2 / math.pi) / special.erfcx(a / math.sqrt(2)) - a
         return np.where(a > 1, fraction, direct) * (a + 5)
 
-    return chebyshev.cheb2poly(chebyshev.chebinterpolate(exact, 27))[::-1].tolist()
+    return chebyshev.cheb2poly(chebyshev.chebinterpolate(exact, 27)).tolist()
+
+
+def _polynomial(terms: list[Any], at: Array) -> Array:
+    """By Estrin's scheme, whose products need not wait for one another as Horner's do."""
+    while len(terms) > 1:
+        pairs = zip(terms[::2], terms[1::2], strict=False)
+        terms = [low + high * at for low, high in pairs] + terms[-1:] * (len(terms) % 2)
+        at = at * at
+    return terms[0]
 
 
 def _normal_tail(z: Array) -> tuple[Array, Array, Array]:
@@ -34,14 +45,12 @@ def _normal_tail(z: Array) -> tuple[Array, Array, Array]:
     below, distance = z < 0, abs(z)
     shrink = 1 / (distance + 5)
     u = 10 * shrink - 1
-    excess = shrink * reduce(lambda so_far, term: so_far * u + term, _excess_polynomial(), 0 * u)
+    excess = shrink * _polynomial(_excess_polynomial(), u)
     hazard = distance + excess
     log_density = -(z * z + math.log(2 * math.pi)) / 2
     density = jnp.exp(log_density)
     ratio = jnp.where(below, hazard, density * hazard / jnp.where(below, 1, hazard - density))
-    log_cdf = jnp.where(below, log_density, 0) + jnp.log(
-        jnp.where(below, 1, hazard - density) / hazard
-    )
+    log_cdf = jnp.where(below, log_density, 0) + log(jnp.where(below, 1, hazard - density) / hazard)
     return log_cdf, ratio, jnp.where(below, excess, z + ratio)
 
 

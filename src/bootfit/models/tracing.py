@@ -91,18 +91,14 @@ class Traced:
         return _reverse_only(self.computation.jaxpr)
 
 
-def trace(function: Callable[..., Any], parameters: Any, *others: Any) -> Traced:
-    """``function`` as it behaves now, with the arrays that it closes over as leaves.
-
-    Caching on the function object would return stale fits after a global that it reads has
-    changed, and would compile again for every new lambda.
-    """
+def record(function: Callable[..., Any], *arguments: Any) -> Any:
+    """The closed jaxpr of a user's function."""
 
     def call(*arguments: Any) -> Any:
         return jnp.asarray(function(*arguments)) * 1.0
 
     try:
-        closed = jax.make_jaxpr(call)(parameters, *others)
+        closed = jax.make_jaxpr(call)(*arguments)
     except (*_NUMPY_MISTAKES, ValueError) as error:
         if not isinstance(error, _NUMPY_MISTAKES) and "truth value" not in str(error):
             raise
@@ -116,7 +112,16 @@ def trace(function: Callable[..., Any], parameters: Any, *others: Any) -> Traced
             "the function returns complex numbers, and the data are real; return the part that "
             "was measured, with jnp.abs, jnp.angle, .real or .imag"
         )
-    count = len(jax.tree.leaves(parameters))
+    return closed
+
+
+def trace(function: Callable[..., Any], parameters: Any, *others: Any) -> Traced:
+    """``function`` as it behaves now, with the arrays that it closes over as leaves.
+
+    Caching on the function object would return stale fits after a global that it reads has
+    changed, and would compile again for every new lambda.
+    """
+    closed, count = record(function, parameters, *others), len(jax.tree.leaves(parameters))
     has_rules = any(map(_has_rule, all_equations(closed.jaxpr)))
     derivatives = [_derivatives(closed, count)] if has_rules else []
     rules = [(str(d.jaxpr), *_as_bytes(d.consts), *_constants(d.jaxpr)) for d in derivatives]

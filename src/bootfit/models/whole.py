@@ -9,7 +9,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.custom_derivatives import SymbolicZero
+from jax.extend.core import jaxpr_as_fun
 
+from bootfit.models.structure import all_equations
 from bootfit.models.tracing import WRONG_SHAPE, Traced
 
 #: Rows on which a function is tried all at once; no array of its own is likely to have this length.
@@ -52,24 +54,28 @@ def _indexed(function: Callable[..., Array], jacobian: Callable[..., Any]) -> Ca
 
 
 def mixes_rows(
-    of_row: Traced, traced: Callable[..., Traced], x: tuple[Array, ...], values: list[Any]
+    of_row: Traced, recorded: Callable[[int], Any], x: tuple[Array, ...], values: list[Any]
 ) -> bool:
     """Whether a function gives another answer for the rows together than one by one.
 
-    ``traced(n)`` traces it for n rows. If the numbers are not at hand, it is taken to where it may.
+    ``recorded(n)`` is its jaxpr for n rows. Without numbers at hand, it is taken to where it may.
     """
     try:
-        whole = traced(PROBE_ROWS)
+        whole = recorded(PROBE_ROWS)
     except WRONG_SHAPE:
         return False
-    if whole.shape != (PROBE_ROWS,) or not any(map(_may_mix_rows, whole.equations)):
+    if whole.out_avals[0].shape != (PROBE_ROWS,):
         return False
-    if any(isinstance(leaf, jax.core.Tracer) for leaf in (*x, *whole.closed_over)):
+    if not any(map(_may_mix_rows, all_equations(whole.jaxpr))):
+        return False
+    if any(isinstance(leaf, jax.core.Tracer) for leaf in (*x, *whole.consts)):
         return True
     rows = np.linspace(0, len(x[0]) - 1, PROBE_ROWS).astype(int)
     chosen = tuple(np.asarray(variable)[rows] for variable in x)
     with jax.ensure_compile_time_eval():
-        together, apart = whole(values, chosen), jax.vmap(of_row, (None, 0))(values, chosen)
+        apart = jax.vmap(of_row, (None, 0))(values, chosen)
+        inputs = (jnp.asarray(entry, whole.in_avals[0].dtype) for entry in (*values, *chosen))
+        (together,) = jaxpr_as_fun(whole)(*inputs)
     tolerance, size = np.finfo(apart.dtype).eps ** 0.5, np.nan_to_num(np.abs(apart)).max()
     return not np.allclose(together, apart, tolerance, tolerance * size, equal_nan=True)
 
