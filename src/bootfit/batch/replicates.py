@@ -25,7 +25,7 @@ from bootfit.core.optimum import Optimum
 from bootfit.core.resample import OF_ROWS, Design
 from bootfit.core.status import Flag, Status
 from bootfit.errors import InputError
-from bootfit.inputs.shapes import padded_size
+from bootfit.inputs.shapes import padded_size, split
 
 MOST_REPLICATES = 2**31
 CHUNKS_PER_BLOCK = 32
@@ -213,13 +213,27 @@ class ReplicateSource:
         untried = np.array([member not in self.verdicts for member in members])
         doubtful = np.flatnonzero(self.fits["may_have_rivals"][members] & ~known & untried)
         if len(doubtful):
-            keys = Scheme(seed=PILOT_SEED).keys(pad_lanes(self.members, self.width))
-            pilot = replace(stages, table=stages.table._replace(key=keys), indices=None)
-            total, step = PILOT_REPLICATES * len(members), self.most
-            runs = (range(first, min(first + step, total)) for first in range(0, total, step))
-            refined = np.concatenate([pilot.refine(run).theta for run in runs])
-            items = (doubtful[:, None] + len(members) * np.arange(PILOT_REPLICATES)).ravel()
-            gaps = pilot.search(items, refined[items], items >= 0, len(items)).rival_gap
-            for place, gap in zip(doubtful, gaps.reshape(len(doubtful), -1).min(1), strict=True):
-                self.verdicts[members[place]] = gap < PILOT_GAP
+            rivals = self._rival_gaps(stages, doubtful) < PILOT_GAP
+            self.verdicts.update(zip(self.members[doubtful].tolist(), rivals, strict=True))
         return known | np.array([self.verdicts.get(member, False) for member in members])
+
+    def _rival_gaps(self, stages: Stages, doubtful: np.ndarray) -> np.ndarray:
+        """For each of these members, how near a rival comes in any of the pilot's resamples."""
+        keys = Scheme(seed=PILOT_SEED).keys(pad_lanes(self.members, self.width))
+        pilot = replace(stages, table=stages.table._replace(key=keys), indices=None)
+        total, step = PILOT_REPLICATES * len(self.members), self.most
+        runs = (range(first, min(first + step, total)) for first in range(0, total, step))
+        refined = np.concatenate([pilot.refine(run).theta for run in runs])
+
+        def least_gaps(chosen: np.ndarray) -> Results:
+            items = (
+                doubtful[chosen, None] + len(self.members) * np.arange(PILOT_REPLICATES)
+            ).ravel()
+            found = pilot.search(items, refined[items], items >= 0, total)
+            return {"gap": found.rival_gap.reshape(len(chosen), -1).min(1)}
+
+        placement, gaps = replace(self.job.placement, across_hosts=False), np.empty(len(doubtful))
+        share = max(-(-len(doubtful) // placement.threads), self.width // PILOT_REPLICATES)
+        blocks = [(part, least_gaps) for part in split(np.arange(len(doubtful)), share)]
+        Run(placement, progress=False).fill({"gap": gaps}, lambda: blocks, "pilots")
+        return gaps

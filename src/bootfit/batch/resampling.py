@@ -87,7 +87,8 @@ def refine_span(
             number = lax.div(number, span.n_members)
         picks = None if span.picks is None else span.picks[items]
         changes = jax.vmap(partial(_draw, functions), (axis, 0, 0))(members, number, picks)
-        lanes = Lanes(width, None if alone else lane_axes(members.objective), changes.axes(axis))
+        own_axes = None if alone else lane_axes(members.objective)
+        lanes = Lanes(width, own_axes, changes.axes(members.sample, axis))
         objective, sample, *centre = narrowed(members, changes.applied_to(members.sample))
         around = Neighbourhood(*(jnp.atleast_2d(values).T for values in centre))
         state = choose(idle, begin(members, items < span.count), pool.state)

@@ -1,5 +1,6 @@
 """Drawing one bootstrap replicate. It depends only on the key and the replicate's number."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from itertools import cycle, islice
 from typing import Any, NamedTuple
@@ -50,19 +51,22 @@ class Design:
 
 
 class Change(NamedTuple):
-    """What a replicate has in place of the sample's own rows, weights or priors' centres."""
+    """What a replicate has in place of the sample's own arrays, with None for those it shares."""
 
     rows: Any = None
     weights: Any = None
     centres: Any = None
 
-    def axes(self, unchanged: int | None) -> Sample:
-        """``vmap``'s axes for the samples of lanes of changes."""
-        axes: list[Any] = [unchanged if part is None else 0 for part in self]
-        return Sample(*axes)
-
     def applied_to(self, sample: Sample) -> Sample:
-        return sample._replace(**{k: new for k, new in self._asdict().items() if new is not None})
+        return self._over(sample, lambda old, new: old if new is None else new)
+
+    def axes(self, sample: Sample, unchanged: int | None) -> Sample:
+        """``vmap``'s axes for the samples of lanes of changes."""
+        return self._over(sample, lambda _, new: unchanged if new is None else 0)
+
+    def _over(self, sample: Sample, function: Callable[[Any, Any], Any]) -> Sample:
+        rows = jax.tree.map(lambda _: None, sample.rows) if self.rows is None else self.rows
+        return jax.tree.map(function, sample, Sample(rows, *self[1:]))
 
 
 def default_method(data: Data) -> str:
@@ -118,8 +122,12 @@ def _new_noise(
             theta, sample.rows, tail, above
         )
         noise = design.residuals * drawn
-    move = jax.vmap(lambda row, change: with_mean(objective).move(theta, row, change))
-    return Change(rows=move(sample.rows, noise * sd - residual))
+
+    def moved(row: Any, change: Array) -> Any:
+        after = with_mean(objective).move(theta, row, change)
+        return jax.tree.map(lambda old, new: None if new is old else new, row, after)
+
+    return Change(rows=jax.vmap(moved)(sample.rows, noise * sd - residual))
 
 
 def _pairs(key: Array, replicate: Array, design: Design, sample: Sample) -> Change:

@@ -15,8 +15,8 @@ from bootfit.core.data import Sample
 from bootfit.core.objective import Expansion, Objective
 from bootfit.core.sums import MOST_UNROLLED, triangle
 
-#: The most rows × coordinates² that are expanded.
-MOST_ENTRIES = 2**22
+#: The most rows × coordinates² that are expanded; more where that leaves no pass to make.
+MOST_ENTRIES, MOST_EXACT_ENTRIES = 2**22, 2**24
 #: Third derivatives are differences of the curvature over this many standard errors.
 DIFFERENCE = 0.05
 
@@ -48,7 +48,7 @@ class Taylor(NamedTuple):
 def pays(objective: Objective, n_rows: int) -> bool:
     form, size = objective.form, len(objective.lower)
     smooth = size <= MOST_UNROLLED and not (form.costly_hessian or objective.has_kinks)
-    return n_rows * size**2 <= MOST_ENTRIES and (smooth or form.quadratic)
+    return n_rows * size**2 <= (MOST_EXACT_ENTRIES if form.quadratic else MOST_ENTRIES * smooth)
 
 
 def expand_rows(objective: Objective, sample: Sample, optimum: Array, errors: Array) -> Taylor:

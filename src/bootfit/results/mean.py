@@ -128,7 +128,7 @@ class FittedMean:
         return Derived.of(found, next(iter(self.labels.values())), level, epoch_of(x.unit))
 
     def _points_and_level(self, x: tuple[Any, ...], level: float) -> tuple[list[np.ndarray], float]:
-        if len(x) == len(self.labels) and np.ndim(x[-1]) == 0:
+        if x and len(x) == len(self.labels) and np.ndim(x[-1]) == 0:
             # One more argument than there are variables is the level.
             x, level = x[:-1], x[-1]
         return predictions.read_points(self._solved, x), level
