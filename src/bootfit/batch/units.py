@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
+import scipy
 
 from bootfit.batch import statistics
 from bootfit.batch.designs import Scheme
@@ -161,11 +162,9 @@ def spare_units(design: Design) -> np.ndarray:
 
 def _add_up(values: np.ndarray, groups: np.ndarray, used: np.ndarray, count: int) -> np.ndarray:
     """Sums over each member's ``count`` groups, of the entries that are ``used``."""
-    from scipy import sparse  # slow to import
-
     places = (groups + count * np.arange(len(groups))[:, None])[used]
     entries = (np.ones(len(places)), (places, np.flatnonzero(used)))
-    adder = sparse.csr_array(entries, shape=(count * len(groups), groups.size))
+    adder = scipy.sparse.csr_array(entries, shape=(count * len(groups), groups.size))
     return (adder @ values.reshape(groups.size, -1)).reshape(len(groups), count, -1)
 
 

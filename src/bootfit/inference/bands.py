@@ -5,7 +5,7 @@ from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
-from scipy import special
+import scipy
 
 from bootfit.batch import programs, statistics
 from bootfit.batch.designs import Scheme
@@ -141,14 +141,12 @@ def _for_new_counts(
     solved: Solved, level: float, mean: np.ndarray, reach: np.ndarray, yerr: Any
 ) -> Interval:
     """Quantiles of the negative binomial whose variance is a count's plus that of its mean."""
-    from scipy import stats
-
     if np.any(yerr):
         raise InputError("a count's noise follows from its mean, so it takes no yerr")
     each = np.s_[:, *[None] * (mean.ndim - 1)]
     mean, error = np.maximum(mean, 1e-300), reach / solved.standard_errors_at(level)[:, 0][each]
     share = np.clip(mean / (solved.fits["inflation"][each] * mean + error**2), 1e-12, 1 - 1e-9)
-    ends = stats.nbinom.interval(level, np.maximum(mean * share / (1 - share), 1e-12), share)
+    ends = scipy.stats.nbinom.interval(level, np.maximum(mean * share / (1 - share), 1e-12), share)
     return Interval(solved.shaped(ends[0]), solved.shaped(ends[1]), "prediction band")
 
 
@@ -210,7 +208,9 @@ def _scatter_distribution(solved: Solved, errors: np.ndarray) -> tuple[np.ndarra
         first, second = rise[:, 4:5], rise[:, 8:9]
         depth = (4 * first - second) ** 2 / (8 * np.maximum(second - 2 * first, 0))
     rise += np.where(best == 0, np.fmin(depth, DEEPEST_BELOW_ZERO**2), 0)
-    below = np.maximum.accumulate(special.ndtr(np.where(edges < best, -1, 1) * np.sqrt(rise)), 1)
+    below = np.maximum.accumulate(
+        scipy.special.ndtr(np.where(edges < best, -1, 1) * np.sqrt(rise)), 1
+    )
     return np.c_[edges[:, 0], middles, edges[:, -1]], np.diff(below, prepend=0, append=1)
 
 

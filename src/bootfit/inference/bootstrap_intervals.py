@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from scipy import special
+import scipy
 
 from bootfit.batch import statistics
 from bootfit.batch.designs import Scheme
@@ -152,7 +152,7 @@ class Rule:
         below = np.sum(samples < estimates[..., None], 2) + np.sum(
             samples <= estimates[..., None], 2
         )
-        bias = special.ndtri(np.clip(below / 2, 0.5, count - 0.5) / count)
+        bias = scipy.special.ndtri(np.clip(below / 2, 0.5, count - 0.5) / count)
         acceleration = 0.0
         # From the skewness of the units' influence, with no refits. Symmetric noise has none.
         if self.scheme.method in ("pairs", "block", "residual"):
@@ -169,7 +169,7 @@ class Rule:
             ordered = np.sort(samples[:, k], 1)
             failed = np.isnan(ordered).sum(1)
             last, unseen = ordered.shape[1] - 1 - failed, failed * (self.scheme.version > 1)
-            place = special.ndtr(z[..., k]) * (last + unseen) - np.array([unseen, 0 * unseen])
+            place = scipy.special.ndtr(z[..., k]) * (last + unseen) - np.array([unseen, 0 * unseen])
             found[..., k] = _at_place(ordered, place, last)
         return found
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import jax
 import numpy as np
-from scipy import special
+import scipy
 
 from bootfit.batch import statistics
 from bootfit.batch.job import Job
@@ -84,7 +84,7 @@ def _test_the_errors(solved: Solved, fits: dict[str, np.ndarray]) -> None:
     effect = solved.job.dataset.design_effect
     # One quantile for each distinct size is far quicker than a probability for each fit.
     distinct, back = np.unique(fits["dof"] / effect, return_inverse=True)
-    rejected = chi2 / effect > special.chdtri(distinct, REJECTED_BELOW)[back]
+    rejected = chi2 / effect > scipy.special.chdtri(distinct, REJECTED_BELOW)[back]
     fits["flags"][rejected] |= np.uint8(Flag.OVERDISPERSED)
     fits["scaled"] = scaled = rejected if choice == "auto" else solved.ok & bool(choice)
     fits["inflation"][scaled] = chi2[scaled] / fits["dof"][scaled]

@@ -5,7 +5,7 @@ from typing import Any
 
 import jax
 import numpy as np
-from scipy import special
+import scipy
 
 from bootfit.batch import statistics
 from bootfit.errors import InputError
@@ -28,7 +28,7 @@ def chi2(solved: Solved) -> np.ndarray:
 def p_value(solved: Solved) -> np.ndarray:
     # Unequal weights make χ² vary as if it had fewer degrees of freedom.
     effect = solved.job.dataset.design_effect
-    return special.chdtrc(solved.fits["dof"] / effect, chi2(solved) / effect)
+    return scipy.special.chdtrc(solved.fits["dof"] / effect, chi2(solved) / effect)
 
 
 def log_likelihood(solved: Solved) -> np.ndarray:

@@ -3,7 +3,7 @@
 from typing import Any, Self
 
 import numpy as np
-from scipy import special
+import scipy
 
 from bootfit.errors import InputError
 
@@ -45,13 +45,13 @@ def tail_probability(level: float) -> float:
 
 
 def normal_quantile(level: float) -> float:
-    return -special.ndtri(tail_probability(level))
+    return -scipy.special.ndtri(tail_probability(level))
 
 
 def student_quantile(level: float, dof: Any) -> Any:
     # A batch has few distinct values, and the inverse is slow.
     distinct, back = np.unique(dof, return_inverse=True)
-    return -special.stdtrit(distinct, tail_probability(level))[back].reshape(np.shape(dof))
+    return -scipy.special.stdtrit(distinct, tail_probability(level))[back].reshape(np.shape(dof))
 
 
 def check_method(method: str | None, methods: tuple[str, ...]) -> None:

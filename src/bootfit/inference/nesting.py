@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
+import scipy
 from jax import Array
-from scipy import optimize
 
 from bootfit.batch import statistics
 from bootfit.batch.devices import double_precision
@@ -315,7 +315,7 @@ def _by_mean(pair: Pair, member: int) -> tuple[np.ndarray, np.ndarray]:
         starts.insert(0, np.clip(np.linalg.solve(jacobian, change) / units, low, high))
     for steps in starts:
         if np.isfinite(misfit := np.linalg.norm(at(steps)[0])) and misfit > NEGLIGIBLE**2:
-            steps = optimize.least_squares(
+            steps = scipy.optimize.least_squares(
                 lambda s: at(s)[0], steps, lambda s: at(s)[1], (low, high), "dogbox", max_nfev=200
             ).x
         if np.linalg.norm(at(steps)[0]) < NEGLIGIBLE:

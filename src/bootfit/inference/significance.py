@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
+import scipy
 from jax import Array
-from scipy import optimize, special
 
 from bootfit.core.data import Sample
 from bootfit.core.status import Flag
@@ -62,7 +62,7 @@ def nested_test(pair: Pair) -> Test:
         return tests[0]
     # Under the simple model the two are independent, so their equivalents in χ² add.
     (mean, scatter), dof = tests, of_mean + of_scatter
-    statistic = special.chdtri(of_mean, np.maximum(mean.p_value, 1e-300)) + scatter.statistic
+    statistic = scipy.special.chdtri(of_mean, np.maximum(mean.p_value, 1e-300)) + scatter.statistic
     at_bound = of_scatter * scatter.method.endswith(AT_BOUND)
     method = f"{mean.method} for the mean, and for the scatter the {scatter.method}"
     p_value = _chi_bar(statistic, dof - at_bound, at_bound)
@@ -102,8 +102,8 @@ def _of_means(pair: Pair, dof: int, bounded: dict[str, int]) -> Test:
 
     known, p_value = np.isinf(nu), 0 * deviance
     for k, weight in _mixture(pair, dof, bounded).items():
-        tail = special.betainc((nu + dof - k) / 2, k / 2, np.exp(-deviance / n))
-        p_value += weight * np.where(known, special.chdtrc(k, deviance), tail)
+        tail = scipy.special.betainc((nu + dof - k) / 2, k / 2, np.exp(-deviance / n))
+        p_value += weight * np.where(known, scipy.special.chdtrc(k, deviance), tail)
     p_value = np.where(deviance < TOLERATED**2, 1, p_value) if bounded else p_value
     statistic = np.where(known, deviance, nu / dof * np.expm1(deviance / n))
     return Test(p_value, statistic, dof, nu, " or ".join(methods) + AT_BOUND * bool(bounded))
@@ -153,7 +153,7 @@ def _likelihood_ratio(pair: Pair) -> _Drop:
         return _with_noise(pair, worse - better, noise, noise.shrinkage)
     dof, choice = of_whole(pair, full, full.fits["dof"]), full.job.scale_errors
     chi2 = of_whole(pair, full, goodness.chi2(full)) if full.knows_noise else better
-    scaled = special.chdtrc(dof, chi2) < REJECTED_BELOW if choice == "auto" else choice
+    scaled = scipy.special.chdtrc(dof, chi2) < REJECTED_BELOW if choice == "auto" else choice
     estimated = np.logical_or(scaled, not full.knows_noise) & bool(full.form.n_mean)
     deviance = np.where(estimated, dof * np.log1p((worse - better) / chi2), worse - better)
     return _Drop(deviance, dof, np.where(estimated, dof, np.inf))
@@ -240,7 +240,7 @@ def _orthant_weights(cov: np.ndarray) -> np.ndarray:
     errors = np.sqrt(np.diag(cov))
     whiten = np.linalg.inv(np.linalg.cholesky(cov / np.outer(errors, errors)))
     draws = np.random.default_rng(0).normal(size=(DRAWS, len(cov)))
-    inside = [np.count_nonzero(optimize.nnls(whiten, draw)[0]) for draw in draws]
+    inside = [np.count_nonzero(scipy.optimize.nnls(whiten, draw)[0]) for draw in draws]
     return np.bincount(inside, minlength=len(cov) + 1) / DRAWS
 
 
@@ -260,31 +260,35 @@ def _of_scatters(pair: Pair, dof: int) -> Test:
     best, held = fit_intervals.restricted_minimum(full)[0], nesting.held_scatter(simple)
     if simple.fits_scatter:
         ends = best[pair.ok].min(), best[pair.ok].max() + np.finfo(float).tiny
-        least = optimize.minimize_scalar(
+        least = scipy.optimize.minimize_scalar(
             lambda s: pair.total(rises(s))[0], bounds=ends, options={"xatol": 1e-3 * ends[1]}
         )
         bartlett = 1 + (pair.total(1 / noise.dof) - 1 / pair.total(noise.dof)) / (3 * dof)
         statistic = least.fun / bartlett
-        p_value = special.chdtrc(dof, statistic)
+        p_value = scipy.special.chdtrc(dof, statistic)
     elif np.any(held[simple.ok] > 0) and (pair.joint or np.all(held[simple.ok] > 0)):
         statistic = pair.total(rises(held)) / once
-        p_value = special.chdtrc(dof, statistic)
+        p_value = scipy.special.chdtrc(dof, statistic)
     else:
         rise, method = np.where((best > 0) | (held > 0), rises(held), 0), method + AT_BOUND
         tails = _upper_tail(rise, noise.dof if pair.joint else _dof_at_zero(pair))
-        corrected = np.minimum(special.ndtri(tails), 0) ** 2
+        corrected = np.minimum(scipy.special.ndtri(tails), 0) ** 2
         statistic = pair.total(np.where((tails > 0) & (held == 0), corrected, rise)) / once
         p_value = np.where(statistic == 0, 1, _chi_bar(statistic, 0, dof))
         if not pair.joint:
-            p_value = np.where(held > 0, special.chdtrc(1, statistic), p_value)
+            p_value = np.where(held > 0, scipy.special.chdtrc(1, statistic), p_value)
     return Test(p_value, statistic, dof, np.inf + 0 * statistic, method)
 
 
 def _chi_bar(statistic: np.ndarray, free: int, bounded: int) -> np.ndarray:
     """The tail of a χ² to which each of some independent bounds adds a dof half of the time."""
     k = np.arange(int(free == 0), bounded + 1)[:, None]
-    logs = special.gammaln(bounded + 1) - special.gammaln(k + 1) - special.gammaln(bounded - k + 1)
-    return np.sum(np.exp(logs - bounded * np.log(2)) * special.chdtrc(free + k, statistic), 0)
+    logs = (
+        scipy.special.gammaln(bounded + 1)
+        - scipy.special.gammaln(k + 1)
+        - scipy.special.gammaln(bounded - k + 1)
+    )
+    return np.sum(np.exp(logs - bounded * np.log(2)) * scipy.special.chdtrc(free + k, statistic), 0)
 
 
 def _upper_tail(rise: np.ndarray, dof: np.ndarray) -> np.ndarray:
@@ -293,7 +297,7 @@ def _upper_tail(rise: np.ndarray, dof: np.ndarray) -> np.ndarray:
     excess = wanted + np.sqrt(2 * wanted)
     for _ in range(20):
         excess -= (excess - np.log1p(excess) - wanted) * (1 + 1 / excess)
-    return np.where(rise < TOLERATED**2, 1, special.chdtrc(dof, dof * (1 + excess)))
+    return np.where(rise < TOLERATED**2, 1, scipy.special.chdtrc(dof, dof * (1 + excess)))
 
 
 def _dof_at_zero(pair: Pair) -> np.ndarray:

@@ -7,9 +7,9 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+import scipy
 from jax import Array
 from numpy.polynomial import chebyshev
-from scipy import special
 
 from bootfit.models.elementary import log
 
@@ -22,7 +22,7 @@ def _excess_polynomial() -> list[float]:
         a = 10 / (u + 1) - 5
         # Laplace's continued fraction, where the direct difference would cancel.
         fraction = reduce(lambda rest, k: k / (a + rest), range(600, 0, -1), 0 * a)
-        direct = math.sqrt(2 / math.pi) / special.erfcx(a / math.sqrt(2)) - a
+        direct = math.sqrt(2 / math.pi) / scipy.special.erfcx(a / math.sqrt(2)) - a
         return np.where(a > 1, fraction, direct) * (a + 5)
 
     return chebyshev.cheb2poly(chebyshev.chebinterpolate(exact, 27)).tolist()
