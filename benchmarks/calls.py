@@ -1,22 +1,28 @@
-"""Time every public call of the library, to find the ones that cost more than their job needs.
+"""Time the calls of the library, the core and the command, to find the slow ones.
 
-Usage: python benchmarks/calls.py [JOB ...]
+Usage: python benchmarks/calls.py [JOB ...] [--data FOLDER]
 
 Each call is timed twice: first with its compilation, and then on a new fit of the same data.
+The job "command" needs --data, a folder with the published tables that COMMANDS names.
 """
 
+import argparse
 import io
 import os
-import sys
 import tempfile
 import warnings
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
+import jax
 import jax.numpy as jnp
 import numpy as np
+from speed_processes import python
 from workloads import duration, once
 
 import bootfit
+from bootfit import core, models
 
 rng = np.random.default_rng(11)
 
@@ -68,7 +74,7 @@ def logistic(n, size):
 JOBS = {
     "line": lambda: lines(37),
     "long-line": lambda: lines(70_000),
-    "lines": lambda: lines(3000, 23),
+    "lines": lambda: lines(300, 23),
     "curve": lambda: curves(5300),
     "curves": lambda: curves(900, 45),
     "shared": lambda: curves(170, 30, shared=["tau"]),
@@ -117,23 +123,71 @@ def calls(make, at, folder):
     yield "boot.interval, bca", lambda: made["boot"].interval(method="bca")
 
 
+def core_calls():
+    x, y, dx, dy = line(730)
+    decaying = rng.normal(9 * np.exp(-x / 2) + 1, 0.3)
+    for name, model, data in (
+        ("line", models.Line(), core.Data(x, y, dx, dy)),
+        ("curve", models.Curve(decay, {"amp": 7, "tau": 1, "floor": 0}), core.Data(x, decaying)),
+        ("cubic", models.Polynomial(3), core.Data(x, y, yerr=dy)),
+    ):
+
+        def total(y, model=model, data=data):
+            return sum(core.solve(model, replace(data, y=y)).params.values())
+
+        yield f"{name}: solve", partial(core.solve, model, data)
+        solved = model, data, core.solve(model, data)
+        yield f"{name}: covariance", partial(core.covariance, *solved)
+        yield f"{name}: bootstrap", partial(core.bootstrap, jax.random.key(0), *solved)
+        yield f"{name}: gradient", partial(jax.jit(jax.grad(total)), data.y)
+        yield f"{name}: 200 solves", partial(jax.jit(jax.vmap(total)), np.tile(data.y, (200, 1)))
+
+
+COMMANDS = (
+    "line planck_clusters.csv --x x --y y --xerr x_err --yerr y_err --bootstrap 5000",
+    "plane mjb.csv --x x1 x2 --y y --xerr x1_err x2_err --yerr y_err --bootstrap 5000",
+    "surface topo.csv --x x --y y --z z --degree 3 --peak --bootstrap 5000 --format json",
+    "curve btfr_sparc.csv --model a+b*exp(x/c) --x x --y y --yerr y_err --scatter",
+)
+
+
+def commands(data, folder):
+    for command in COMMANDS:
+        kind, table, *options = command.split()
+        words = "-m", "bootfit", kind, Path(data, table).resolve(), *options
+        yield f"{kind} {table}", partial(python, folder, *words)
+
+
 def timed(call):
     try:
-        return once(call)
+        return once(lambda: jax.block_until_ready(call()))
     except (bootfit.InputError, AttributeError):  # this kind of fit has no such call
         return None
 
 
+def pairs_of_calls(job, data, folder):
+    if job in JOBS:
+        inputs = *JOBS[job](), folder
+        both = zip(calls(*inputs), calls(*inputs), strict=True)
+        return ((name, first, again) for (name, first), (_, again) in both)
+    each = core_calls() if job == "core" else commands(data, folder)
+    return ((name, call, call) for name, call in each)
+
+
 if __name__ == "__main__":
-    os.environ |= {"BOOTFIT_NO_CACHE": "1", "MPLBACKEND": "agg"}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument(
+        "jobs", nargs="*", metavar="JOB", help=", ".join([*JOBS, "core", "command"])
+    )
+    parser.add_argument("--data")
+    arguments = parser.parse_args()
+    jax.config.update("jax_enable_x64", True)
     warnings.simplefilter("ignore", bootfit.FitWarning)
     print("| job | call | first | again |\n" + "|---" * 4 + "|")
-    for job in sys.argv[1:] or JOBS:
-        inputs = JOBS[job]()
+    for job in arguments.jobs or [*JOBS, "core", *["command"] * bool(arguments.data)]:
         with tempfile.TemporaryDirectory() as folder:
-            for (call, first), (_, again) in zip(
-                *(calls(*inputs, folder) for _ in "12"), strict=True
-            ):
+            os.environ |= {"XDG_CACHE_HOME": folder, "MPLBACKEND": "agg"}
+            for name, first, again in pairs_of_calls(job, arguments.data, folder):
                 if seconds := timed(first):
-                    cells = job, call, duration(seconds), duration(timed(again))
+                    cells = job, name, duration(seconds), duration(timed(again))
                     print("| " + " | ".join(cells) + " |", flush=True)
