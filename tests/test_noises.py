@@ -21,6 +21,7 @@ from bootfit import (
     fit_surface,
     models,
 )
+from bootfit.batch.stages import Stages
 from bootfit.command import main
 
 RNG = np.random.default_rng(0)
@@ -132,6 +133,29 @@ def test_each_gets_everything(mean, noise, tmp_path):
     boot.save(tmp_path / "saved")
     again = bootfit.load(tmp_path / "saved", fit._solved.job.function)
     assert again.fit.band(*at) == approx(confidence)
+
+
+def test_robust_replicates_are_held_near_and_need_no_search(monkeypatch):
+    """A resample's curvature can be nearly flat, and a free Newton step would go far astray."""
+    y = np.random.default_rng(2).standard_t(2, 60) * DY + MEANS["curve"][1]([9, 0.4])
+    fit = MEANS["curve"][0](y, DY, scale_errors=False, **NOISES["robust"])
+    indices, searched = np.random.default_rng(0).integers(0, 60, (2000, 60)), []
+    search = Stages.search
+
+    def counted(stages, items, refined, thorough, expected):
+        searched.extend(items[~thorough])  # the pilot's are not in question
+        return search(stages, items, refined, thorough, expected)
+
+    monkeypatch.setattr(Stages, "search", counted)
+    samples = values(fit.bootstrap(indices=indices).samples)
+    assert len(searched) < 6
+    for k in {*samples.argmin(1), *samples.argmax(1)}:
+
+        def cost(p, rows=indices[k]):
+            return -2 * stats.t(4, MEANS["curve"][1](p), DY).logpdf(y)[rows].sum()
+
+        best = minimise(cost, [values(fit.params)], polish=False)
+        assert (samples[:, k] - best.x) / values(fit.stderr) == approx(0, abs=1e-3)
 
 
 def test_poisson_counts_with_limits_and_new_counts():

@@ -270,6 +270,8 @@ def test_poisson_counts():
         assert rise == approx(3.841459, abs=1e-4)
     assert np.sqrt(fit.sandwich()[0, 0]) == approx(stats.sem(counts) * (30 / 29) ** 0.5, rel=0.03)
     assert fit.bootstrap(4000).stderr["rate"] == approx(counts.std() / 30**0.5, rel=0.05)
+    with pytest.raises(InputError, match="no mean to predict"):
+        fit.band()
 
 
 def test_rows_that_hold_vectors():

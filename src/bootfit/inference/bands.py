@@ -1,6 +1,7 @@
 """Bands that hold the true mean, or a new point."""
 
 from collections.abc import Callable
+from functools import lru_cache
 from typing import Any
 
 import jax.numpy as jnp
@@ -214,13 +215,18 @@ def _scatter_distribution(solved: Solved, errors: np.ndarray) -> tuple[np.ndarra
     return np.c_[edges[:, 0], middles, edges[:, -1]], np.diff(below, prepend=0, append=1)
 
 
+@lru_cache(8)
+def _tabulated_tails(noise: Noise) -> tuple[np.ndarray, np.ndarray]:
+    z = np.r_[0, np.geomspace(1e-3, 1e6, 4000)]
+    with double_precision():
+        return z, np.maximum(noise.log_cdf(jnp.asarray(-z)), -700)
+
+
 def _mixture_reach(sd: np.ndarray, shares: np.ndarray, level: float, noise: Noise) -> np.ndarray:
     """The central half-width of a mixture of the noise at each row of widths ``sd``."""
     from scipy.optimize import elementwise  # slow to import
 
-    z = np.r_[0, np.geomspace(1e-3, 1e6, 4000)]
-    with double_precision():
-        log_tails = np.maximum(noise.log_cdf(jnp.asarray(-z)), -700)
+    z, log_tails = _tabulated_tails(noise)
 
     def excess(reach: np.ndarray, row: np.ndarray) -> np.ndarray:
         tails = np.exp(np.interp(reach[..., None] / sd[row.astype(int)], z, log_tails))

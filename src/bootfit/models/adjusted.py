@@ -17,7 +17,7 @@ MOST_STEPS = 40
 #: A step this short, in the x errors, leaves one of Newton's enough to finish.
 SHORT_STEP = 1e-4
 #: More last steps than this go in a loop, or their derivatives would take minutes to compile.
-MOST_WRITTEN_OUT = 2
+MOST_UNLOOPED = 2
 
 
 class _Point(NamedTuple):
@@ -73,7 +73,7 @@ def adjusted_x(
             return shift + step / bends[0]
         return shift + solve_free(bends, step[:, None])[0][:, 0]
 
-    if order > MOST_WRITTEN_OUT:
+    if order > MOST_UNLOOPED:
         return curve.x(lax.fori_loop(0, order, polish, found.shift))
     return curve.x(reduce(lambda shift, k: polish(k, shift), range(order), found.shift))
 

@@ -97,8 +97,11 @@ def corner(
         panel.set_xlim(spans[x])
         _label_edges(panel, texts[x * (row == count - 1)], texts[y * (row > column == 0)])
     _draw_key(panels[0, -1], count > 1, bool(truths))
-    panels[0, 0].figure.align_labels(panels.ravel())
-    return panels[0, 0].figure
+    figure = panels[0, 0].figure
+    # Each aligned axis measures the ticks of all its fellows, so only those with labels are.
+    figure.align_xlabels(panels[-1])
+    figure.align_ylabels(panels[:, 0])
+    return figure
 
 
 def profile(
