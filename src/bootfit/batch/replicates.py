@@ -230,7 +230,7 @@ class ReplicateSource:
                 doubtful[chosen, None] + len(self.members) * np.arange(PILOT_REPLICATES)
             ).ravel()
             found = pilot.search(items, refined[items], items >= 0, total)
-            return {"gap": found.rival_gap.reshape(len(chosen), -1).min(1)}
+            return {"gap": np.reshape(found.rival_gap, (len(chosen), -1)).min(1)}
 
         placement, gaps = replace(self.job.placement, across_hosts=False), np.empty(len(doubtful))
         share = max(-(-len(doubtful) // placement.threads), self.width // PILOT_REPLICATES)

@@ -38,13 +38,13 @@ def settled_minimum(
     def refit(now: _Round) -> _Round:
         first, last = now.number == 0, now.found
         at = (partial(objective.with_errors_at, theta, sample) for theta in (None, last.theta))
-        moved = lax.cond(first, *at)
-        found = search(*moved, last.theta, Effort(first, POLISHED), solver)
+        moved, rows = lax.cond(first, *at)
+        found = search(moved, rows, last.theta, Effort(first, POLISHED), solver)
         change = found.theta - last.theta
         least = SETTLED + 16 * rounding_floor(objective, found.theta, found.at)
         settled = (abs(change @ found.at.curvature @ change) <= least) | (found.status != Status.OK)
         gap = jnp.where(first, found.rival_gap, last.rival_gap)
-        return _Round(now.number + 1, found._replace(rival_gap=gap), moved[1], settled)
+        return _Round(now.number + 1, found._replace(rival_gap=gap), rows, settled)
 
     nothing = Minimum(cold, zero_expansion(cold), jnp.int32(0), jnp.asarray(False), cold[0])
 

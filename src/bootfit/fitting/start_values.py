@@ -25,7 +25,8 @@ class _Arguments(NamedTuple):
     def of(cls, f: Callable[..., Any]) -> "_Arguments":
         if isinstance(f, Formula):
             return cls(list(f.parameters), {}, False)
-        names, defaults = [], {}
+        names: list[str] = []
+        defaults: dict[str, Any] = {}
         for argument in list(inspect.signature(f).parameters.values())[1:]:
             if argument.kind in (argument.VAR_POSITIONAL, argument.VAR_KEYWORD):
                 return cls(names, defaults, argument.kind == argument.VAR_POSITIONAL)

@@ -53,7 +53,7 @@ def _log_of_one_plus(excess: Array, x: Array) -> Array:
     mantissa = lax.bitcast_convert_type(bits - (power << 52), np.float64)
     excess = jnp.where(power == 0, excess, mantissa - 1)
     ratio = excess / (2 + excess)
-    square, series = ratio * ratio, np.float64(2 / 19)
+    square, series = ratio * ratio, jnp.full_like(ratio, 2 / 19)
     for odd in range(17, 0, -2):
         series = lax.add(lax.mul(series, square), np.float64(2 / odd))
     found = power.astype(np.int32) * math.log(2) + ratio * series
