@@ -64,7 +64,7 @@ CASES = {
     ),
     "orthogonal, robust, limits": lambda t: (
         models.Line("orthogonal", robust=True),
-        line_data(t, upper=X > 10),
+        line_data(t, upper=np.arange(16) == 0),
     ),
     "york": lambda t: (models.Line("york"), line_data(t)),
     "scatter on its bound": lambda t: (models.Line("vertical"), line_data(t, yerr=5 + t)),
