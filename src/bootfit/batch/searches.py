@@ -46,10 +46,8 @@ def search_all(
             # The lanes that pad a chunk repeat one search, and are no crowd.
             shares = np.float32(leave), np.float32(1 + CROWD - len(part) / lanes)
             shared = job.require_function(), Effort(None, aim, np.int32(passes), *shares)  # type: ignore[arg-type]
-            inputs, static = (
-                lanes_of(pad_lanes(part, lanes)),
-                {"solver": job.solver, "single": single},
-            )
+            inputs = lanes_of(pad_lanes(part, lanes))
+            static = {"solver": job.solver, "single": single}
             return job.placement.launch(programs.find_optima, shared, inputs, **static)
 
         parts = list(map(launch, split(items, lanes)))

@@ -223,10 +223,8 @@ def _bootstrap(
 
     def chunk(numbers: Array) -> Solution:
         changes = jax.vmap(lambda i: draw(words, i, design, source, theta, sample))(numbers)
-        samples, lanes = (
-            changes.applied_to(sample),
-            Lanes(len(numbers), None, changes.axes(sample, None)),
-        )
+        samples = changes.applied_to(sample)
+        lanes = Lanes(len(numbers), None, changes.axes(sample, None))
         still = lax.stop_gradient((objective, samples, theta))
         found = solve_replicates(*still, errors, taylor, rivals, lanes)
         return jax.vmap(_differentiable, (None, lanes.sample_axes, 0))(objective, samples, found)
