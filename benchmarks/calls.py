@@ -161,7 +161,7 @@ def commands(data, folder):
 def timed(call):
     try:
         return once(lambda: jax.block_until_ready(call()))
-    except (bootfit.InputError, AttributeError):  # this kind of fit has no such call
+    except bootfit.InputError, AttributeError:  # this kind of fit has no such call
         return None
 
 

@@ -21,7 +21,7 @@ import bootfit
 from bootfit import InputError, fit_line, read_table
 from bootfit.inputs.columns import read_variable
 
-DATES = np.datetime64("2021-03-25") + np.arange(5)
+DATES = np.arange("2021-03-25", "2021-03-30", dtype="M8[D]")
 INDEX = pd.DatetimeIndex(DATES)
 SINCE = "days since 2021-03-25"
 LINE = [0.8, 2.1, 0.360555]  # with errors of 0.5
@@ -121,7 +121,7 @@ def test_a_spelled_date_is_read_rightly_or_called_ambiguous(moments, day, time, 
         ({"x": ["2021-03-25 10:00 EST"] * 5}, "not a date as it stands"),
         ({"x": ["1:30"] * 5}, "hours or minutes"),
         ({"x": np.arange(5).astype("m8[M]")}, "no fixed length"),
-        ({"x": [*DATES[:4], np.datetime64("NaT")]}, "NaN at row 4"),
+        ({"x": [*DATES[:4], np.datetime64("NaT", "D")]}, "NaN at row 4"),
         ({"x": X, "pivot": "2021-03-25"}, "pivot holds dates, but x does not"),
         ({"pivot": "2021-03-25T00:00Z"}, "pivot is in UTC, but x is in no time zone"),
         ({"xerr": DATES}, "xerr holds dates"),

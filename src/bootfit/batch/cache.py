@@ -56,7 +56,7 @@ def folder() -> Path | None:
             path.mkdir(0o700, parents=True, exist_ok=True)
             if not (stat.S_ISDIR((found := path.lstat()).st_mode) and _is_private(found)):
                 return None
-    except (OSError, RuntimeError):
+    except OSError, RuntimeError:
         return None
     return path
 

@@ -6,6 +6,7 @@ import zlib
 from collections.abc import Sequence
 
 import jax
+lazy from jax._src.distributed import global_state as state
 
 from bootfit.errors import InputError
 
@@ -77,8 +78,6 @@ def own_cards(seats: Sequence[str], process: int) -> str:
 
 def _seats() -> tuple[list[str], int]:
     """Through the coordinator, since any public collective would claim the cards first."""
-    from jax._src.distributed import global_state as state
-
     assert state.client is not None
     seat = f"{socket.gethostname()} {os.environ.get('CUDA_VISIBLE_DEVICES', '')}"
     state.client.key_value_set(f"bootfit/seat/{state.process_id}", seat)

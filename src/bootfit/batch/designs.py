@@ -35,7 +35,7 @@ class Scheme:
     @classmethod
     def checked(
         cls, job: Job, method: str, seed: Any, strata: Any, clusters: Any, indices: Any
-    ) -> "Scheme":
+    ) -> Scheme:
         dataset = job.dataset
         job.model.check_resampling(method, dataset.layout)
         if not isinstance(seed, int | np.integer) or seed < 0:
@@ -72,7 +72,7 @@ class Scheme:
             indices,
         )
 
-    def with_blocks(self, length: Any, found: Memory, n: Any) -> "Scheme":
+    def with_blocks(self, length: Any, found: Memory, n: Any) -> Scheme:
         """With runs of this ``length``, or of the one that was ``found`` for each member."""
         if self.method != "block":
             raise InputError('block_length needs method="block"')

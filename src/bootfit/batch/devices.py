@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import numpy as np
@@ -23,7 +23,6 @@ LEAST_CPU_LANES = 120
 MOST_ACCELERATOR_POINTS, BYTES_PER_POINT, MEMORY_SHARE = 2**24, 256, 0.6
 #: Chunks are halved no further than this.
 LEAST_ROOM = 2.0**-14
-Result = TypeVar("Result")
 Devices = int | str | Sequence[Any] | None
 
 
@@ -46,7 +45,7 @@ class Placement:
     room: list[float] = field(default_factory=lambda: [1.0], compare=False)
 
     @classmethod
-    def choose(cls, devices: Devices = None) -> "Placement":
+    def choose(cls, devices: Devices = None) -> Placement:
         """From a count, a platform name, a list of devices, or None for all on every host."""
         if devices is None or isinstance(devices, str):
             try:
@@ -71,10 +70,7 @@ class Placement:
     @property
     def threads(self) -> int:
         """A CPU needs a thread for each core; three keep an accelerator's queue from emptying."""
-        if not self.on_cpu:
-            return 3
-        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-        return cores or 1
+        return (os.process_cpu_count() or 1) if self.on_cpu else 3
 
     @property
     def memory(self) -> float:
@@ -91,7 +87,7 @@ class Placement:
             points = min(self.memory / BYTES_PER_POINT, MOST_ACCELERATOR_POINTS)
         return max(int(points * share * self.room[0]) // size, 1) * len(self.devices)
 
-    def within_memory(self, work: Callable[[], Result]) -> Result:
+    def within_memory[Result](self, work: Callable[[], Result]) -> Result:
         """``work()``, again with smaller chunks for as long as it needs too much memory."""
         while True:
             try:
@@ -107,7 +103,7 @@ class Placement:
                     ) from error
                 self.room[0] /= 2
 
-    def for_lanes(self, lanes: int) -> "Placement":
+    def for_lanes(self, lanes: int) -> Placement:
         return self if lanes % len(self.devices) == 0 else Placement(self.devices[:1])
 
     def keep(self, shared: Any) -> Any:

@@ -115,9 +115,7 @@ def run(recipe: Recipe, leaves: list[Any], memory: float) -> Any:
 def shardings(devices: tuple[Any, ...]) -> tuple[Any, Any]:
     """For a value that every device has, and for one whose lanes are divided among them."""
     if len(devices) == 1:
-        # Newer versions of JAX deprecate the class, and older ones may lack the function.
-        make = getattr(jax.sharding, "make_single_device_sharding", None)
-        return ((make or getattr(jax.sharding, "SingleDeviceSharding"))(devices[0]),) * 2  # noqa: B009
+        return (jax.sharding.make_single_device_sharding(devices[0]),) * 2
     mesh = Mesh(np.array(devices), ("devices",))
     return NamedSharding(mesh, PartitionSpec()), NamedSharding(mesh, PartitionSpec("devices"))
 

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 
 import jax
 import numpy as np
+lazy from jax.experimental.multihost_utils import process_allgather
 
 from bootfit.errors import InputError
 
@@ -43,6 +44,4 @@ def exchange(results: Mapping[str, np.ndarray], total: int) -> None:
 
 
 def _gather(values: np.ndarray) -> np.ndarray:
-    from jax.experimental.multihost_utils import process_allgather
-
     return np.asarray(process_allgather(values))

@@ -11,7 +11,7 @@ import numpy as np
 from bootfit.batch import programs
 from bootfit.batch.devices import Placement, double_precision, to_host
 from bootfit.batch.run import Block, Results, Run
-from bootfit.core.data import Data, Modes, Sample, Tree, cast
+from bootfit.core.data import Data, Modes, Sample, cast
 from bootfit.core.objective import Objective
 from bootfit.core.solvers import StockSolver
 from bootfit.core.sums import MOST_UNROLLED
@@ -209,7 +209,7 @@ class Job:
             widths = min(per_block, -(-len(members) // (width * self.placement.threads)) or 1)
             yield from ((block, width) for block in split(members, width * widths))
 
-    def map(self, work: Callable[[np.ndarray, int], Tree], unit: str = "fits") -> Tree:
+    def map[Tree](self, work: Callable[[np.ndarray, int], Tree], unit: str = "fits") -> Tree:
         """``work(members, width)`` for every chunk, joined along the first axis of its arrays.
 
         It runs on this host alone, so that no other has to make the same call.
@@ -315,9 +315,9 @@ def pad_lanes(items: np.ndarray, width: int) -> np.ndarray:
     return np.concatenate([items, np.repeat(items[-1:], width - len(items), 0)])
 
 
-def select(tree: Tree, index: Any) -> Tree:
+def select[Tree](tree: Tree, index: Any) -> Tree:
     return jax.tree.map(lambda leaf: leaf[index], tree)
 
 
-def concatenate(trees: list[Tree]) -> Tree:
+def concatenate[Tree](trees: list[Tree]) -> Tree:
     return jax.tree.map(lambda *leaves: np.concatenate(leaves), *trees)

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+lazy from tqdm import tqdm
 
 from bootfit.batch import hosts
 from bootfit.batch.checkpoint import Checkpoint
@@ -89,8 +90,6 @@ class Run:
                 listeners.append(lambda items: checkpoint.record(as_array(items)))
                 stack.callback(checkpoint.flush)
             if self._shows_progress():
-                from tqdm import tqdm
-
                 delay = 0 if self.progress else 2
                 bar = tqdm(total=total, initial=done.sum(), unit=unit, delay=delay, leave=False)
                 stack.enter_context(bar)
@@ -106,7 +105,7 @@ class Run:
 
     def _in_threads(
         self, complete: Callable[[Block], Items], blocks: Iterator[Block]
-    ) -> Generator[Items, None, None]:
+    ) -> Generator[Items]:
         first = list(islice(blocks, 2))
         if len(first) < 2:
             yield from map(complete, first)

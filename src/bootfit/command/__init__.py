@@ -10,6 +10,8 @@ from typing import Any
 
 from bootfit.command.arguments import parse
 from bootfit.errors import FitError, InputError
+lazy from bootfit.batch import cache
+lazy from bootfit.command import cluster, demo, fitting, outputs
 
 FIT_FAILED, BAD_INPUT, INTERRUPTED, PIPE_CLOSED = 1, 2, 130, 141
 
@@ -48,9 +50,6 @@ def _run(argv: Sequence[str] | None) -> int:
         args = parse(argv)
     except SystemExit as stop:
         return int(stop.code or 0)
-    from bootfit.batch import cache
-    from bootfit.command import cluster, demo, fitting, outputs
-
     outputs.check(args)
     with cluster.joined(args) as leads, cache.switched_off() if args.no_cache else nullcontext():
         return demo.run(args) if args.command == "demo" else fitting.run(args, leads)

@@ -6,7 +6,12 @@ from argparse import Namespace
 from pathlib import Path
 from typing import Any
 
+lazy from matplotlib.figure import Figure
+
 from bootfit.errors import InputError
+lazy from bootfit import plots
+lazy from bootfit.plots.canvas import typed
+lazy from bootfit.plots.groups import MOST_GROUPS
 
 FIGURES = ("plot", "residuals", "corner")
 #: matplotlib's formats, less those that need LaTeX or have no header.
@@ -19,8 +24,6 @@ def check(args: Namespace) -> None:
     if args.command == "demo":
         return
     for label in filter(None, (args.xlabel, args.ylabel)):
-        from bootfit.plots.canvas import typed
-
         typed(label)
     taken = {"the input file": Path(os.path.expanduser(args.file))}
     for option in (*FIGURES, "save"):
@@ -47,14 +50,11 @@ def require_writable(folder: Path, what: str) -> None:
 
 def check_groups(args: Namespace, fit: Any) -> None:
     """Refuse, before any bootstrap, more groups than a figure can show."""
-    if fit.shape and (args.plot or args.residuals):
-        from bootfit.plots.groups import MOST_GROUPS
-
-        if len(fit) > MOST_GROUPS:
-            raise InputError(
-                f"a figure shows up to {MOST_GROUPS} groups, and --by makes {len(fit):,}; "
-                "choose some with --where"
-            )
+    if fit.shape and (args.plot or args.residuals) and len(fit) > MOST_GROUPS:
+        raise InputError(
+            f"a figure shows up to {MOST_GROUPS} groups, and --by makes {len(fit):,}; "
+            "choose some with --where"
+        )
 
 
 def draw_figures(args: Namespace, result: Any) -> None:
@@ -75,10 +75,6 @@ def draw_figures(args: Namespace, result: Any) -> None:
 
 def save_figure(path: str | Path, plot: str, result: Any, **options: Any) -> None:
     """Draw with the function of ``bootfit.plots`` named ``plot``, with no need of a display."""
-    from matplotlib.figure import Figure
-
-    from bootfit import plots
-
     figure = Figure()
     getattr(plots, plot)(result, ax=figure, **options)
     figure.savefig(path, dpi=DPI)

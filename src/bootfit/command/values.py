@@ -6,6 +6,9 @@ from argparse import ArgumentTypeError
 from collections.abc import Callable
 from typing import Any
 
+lazy from bootfit.inputs.date_text import is_time, parse_times
+lazy from bootfit.inputs.dates import Epoch
+
 #: What may stand between a value and its error.
 _BESIDE = r",|±|\+/?-"
 
@@ -15,7 +18,7 @@ def _checked(convert: Callable[[str], Any], holds: Callable[[Any], bool], wanted
         try:
             if holds(value := convert(text)):
                 return value
-        except (ValueError, OverflowError):
+        except ValueError, OverflowError:
             pass
         raise ArgumentTypeError(f"{text!r} is not {wanted}")
 
@@ -63,17 +66,11 @@ reading = _checked(
 
 
 def point(text: str) -> tuple[Any, ...]:
-    return (text,) if _is_date(text) else tuple(map(number_or_date, text.split(",")))
+    return (text,) if is_time(text) else tuple(map(number_or_date, text.split(",")))
 
 
 def number_or_date(text: str) -> float | str:
-    return text if _is_date(text) else number(text)
-
-
-def _is_date(text: str) -> bool:
-    from bootfit.inputs.date_text import is_time
-
-    return is_time(text)
+    return text if is_time(text) else number(text)
 
 
 def in_iso(given: Any, flag: str, order: str | None) -> Any:
@@ -82,9 +79,6 @@ def in_iso(given: Any, flag: str, order: str | None) -> Any:
         return type(given)(in_iso(entry, flag, order) for entry in given)
     if not isinstance(given, str):
         return given
-    from bootfit.inputs.date_text import parse_times
-    from bootfit.inputs.dates import Epoch
-
     (time,), clock = parse_times([given], lambda _: flag, order)
     return Epoch(time, clock).unit.removeprefix("days since ") if time.dtype.kind == "M" else given
 

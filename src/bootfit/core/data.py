@@ -2,13 +2,13 @@
 
 from dataclasses import dataclass, replace
 from functools import partial, reduce
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
-Tree = TypeVar("Tree")
+from bootfit.errors import InputError
 
 
 @jax.tree_util.register_dataclass
@@ -95,12 +95,12 @@ class Sample(NamedTuple):
     centres: Array | None = None
 
 
-def choose(condition: Array, chosen: Tree, otherwise: Tree) -> Tree:
+def choose[Tree](condition: Array, chosen: Tree, otherwise: Tree) -> Tree:
     """``jnp.where`` over whole pytrees."""
     return jax.tree.map(partial(jnp.where, condition), chosen, otherwise)
 
 
-def cast(tree: Tree, dtype: Any) -> Tree:
+def cast[Tree](tree: Tree, dtype: Any) -> Tree:
     """The tree with its floats in ``dtype``."""
 
     def of_leaf(leaf: Array) -> Array:
@@ -128,7 +128,9 @@ def with_shares(data: Data) -> Data:
             pairs = {key: split(entry, values[key]) for key, entry in error.items()}
             return tuple({key: pair[k] for key, pair in pairs.items()} for k in (0, 1))
         if isinstance(error, tuple):
-            return tuple(zip(*map(split, error, values), strict=True))
+            if len(error) != len(values):
+                raise InputError(f"x has {len(values)} variables, but xerr has {len(error)}")
+            return tuple(zip(*map(split, error, values, strict=True), strict=True))
         return error, None
 
     entries = jax.tree.leaves((data.xerr, data.yerr), lambda entry: isinstance(entry, Relative))

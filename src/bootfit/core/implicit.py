@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from bootfit.core import uncertainty
-from bootfit.core.data import Sample, Tree, choose
+from bootfit.core.data import Sample, choose
 from bootfit.core.objective import Objective
 from bootfit.core.sums import total_deviance
 
@@ -27,7 +27,7 @@ def _following_jvp(primals: tuple[Any, ...], tangents: tuple[Any, ...]) -> tuple
     return jax.jvp(root, (objective, sample), tangents[:2])
 
 
-def cut_unless(ok: Array, inputs: Tree) -> Tree:
+def cut_unless[Tree](ok: Array, inputs: Tree) -> Tree:
     """Block derivatives of a failed solve by selection, which unlike 0 × NaN leaves no NaN."""
     return choose(ok, inputs, lax.stop_gradient(inputs))
 

@@ -21,7 +21,7 @@ class Kink(NamedTuple):
     gap: Array
 
     @classmethod
-    def between(cls, here: Expansion, there: Expansion, step: Array) -> "Kink":
+    def between(cls, here: Expansion, there: Expansion, step: Array) -> Kink:
         bent = jnp.sum(here.curvature * step, 1)
         back = there.value - jnp.sum((there.gradient - bent / 2) * step, 0)
         return cls(there.gradient - here.gradient - bent, abs(here.value - back))

@@ -277,10 +277,10 @@ class Model(Protocol):
     def takes_function(self) -> bool:
         """Whether a user wrote its function."""
 
-    def bind(self, data: Data) -> "Model":
+    def bind(self, data: Data) -> Model:
         """The model with whatever depends on the layout of ``data`` settled, ready for ``jit``."""
 
-    def as_likelihood(self) -> "Model":
+    def as_likelihood(self) -> Model:
         """The model, with a likelihood in place of any estimating equation."""
 
     def with_grid(self, data: Data) -> Data:

@@ -21,11 +21,11 @@ class Parameters:
     shapes: tuple[tuple[int, ...], ...]
 
     @classmethod
-    def scalars(cls, names: Iterable[str]) -> "Parameters":
+    def scalars(cls, names: Iterable[str]) -> Parameters:
         names = tuple(names)
         return cls(names, ((),) * len(names))
 
-    def __add__(self, other: "Parameters") -> "Parameters":
+    def __add__(self, other: Parameters) -> Parameters:
         return Parameters(self.names + other.names, self.shapes + other.shapes)
 
     @cached_property

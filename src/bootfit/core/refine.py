@@ -55,7 +55,7 @@ class Refined(NamedTuple):
     curvature: Any
 
     @classmethod
-    def at(cls, objective: Objective, n_rows: int, theta: Array, status: Array) -> "Refined":
+    def at(cls, objective: Objective, n_rows: int, theta: Array, status: Array) -> Refined:
         """Before any pass."""
         form, size = objective.form, len(theta)
         costly = size > MOST_UNROLLED or (n_rows >= STEADY_ROWS and not form.dense)

@@ -15,6 +15,7 @@ from bootfit.core.objective import Expansion, Objective
 from bootfit.core.solvers import Newton, NewtonState, StockSolver
 from bootfit.core.status import Status, first_failure
 from bootfit.core.sums import expand, value_from
+lazy from bootfit.core.with_jaxopt import Loop, run_stock
 
 #: A goal that only rounding can stop short of.
 POLISHED = 1e-13
@@ -76,7 +77,6 @@ def search(
     All descents share one flat loop, so in a batch a slow start in one member does not hold
     back the others' next starts.
     """
-    from bootfit.core.with_jaxopt import Loop, run_stock
 
     def prelude(objective: Objective, sample: Sample, warm: Array, thorough: Array) -> Any:
         screened, n = objective.screen(sample)

@@ -1,7 +1,7 @@
 """Weighted sums over rows: of any function, and of the deviance with its derivatives."""
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -12,8 +12,6 @@ from bootfit.core import compiler
 from bootfit.core.data import Sample
 from bootfit.core.lanes import Lanes
 from bootfit.core.objective import Coordinates, Expansion, Objective
-
-Carry = TypeVar("Carry")
 
 #: Up to this many coordinates, all derivatives are written out as scalars in one loop.
 MOST_UNROLLED = 9
@@ -45,7 +43,7 @@ def total(function: Callable[[Any], Any], sample: Sample) -> Any:
     return jax.tree.unflatten(structure, sums)
 
 
-def fold_tiles(
+def fold_tiles[Carry](
     step: Callable[[Carry, Sample], Carry], start: Carry, sample: Sample, columns: int
 ) -> Carry:
     """Fold over tiles of rows, so that memory does not grow as rows × columns."""
@@ -147,7 +145,7 @@ def _row_terms(
     gradient = jax.jit(lambda at: jax.grad(objective.about(at).deviance)(at, row), inline=True)
     if bends and not gauss_newton:
         columns = [_along(gradient, theta, i) for i in axes]
-        upper = [entry for i in axes for entry in columns[i][i:]]
+        upper = [*columns[i][i:] for i in axes]
         if objective.form.has_reference:
             upper = [column[i] for i in axes for column in columns]
     return objective.deviance(theta, row) if value else None, gradient(theta), upper

@@ -36,7 +36,7 @@ class Filter:
     number: float | None  # None where cells are compared as text
 
     @classmethod
-    def parse(cls, expression: str) -> "Filter":
+    def parse(cls, expression: str) -> Filter:
         parts = FILTER.fullmatch(normalize("NFC", expression))
         if not parts or not (parts[3] or parts[2] in ("==", "=", "!=")):
             raise InputError(

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
+lazy from astropy.io import fits
 
 from bootfit.errors import InputError
 from bootfit.files.cells import Cells, Request
@@ -128,8 +129,6 @@ def _nulls(column: Any, stored: np.ndarray) -> np.ndarray:
 
 @contextmanager
 def _open(source: Source, **options: bool) -> Iterator[Any]:
-    from astropy.io import fits
-
     with (
         reading(f"{source.name} as FITS"),
         warnings.catch_warnings(action="ignore"),  # about non-standard cards and units

@@ -8,6 +8,8 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+lazy from astropy.io import votable
+lazy from astropy.table import Table
 
 from bootfit.errors import InputError
 from bootfit.files.cells import Cells, Request
@@ -35,8 +37,6 @@ def astropy_format(source: Source) -> str | None:
 
 
 def read_astropy(content: Any, kind: str) -> Any:
-    from astropy.table import Table
-
     name = f"the {kind.removeprefix('ascii.').upper()} table"
     with reading(name), warnings.catch_warnings(action="ignore"):  # about units it does not know
         return Table.read(content, format=kind)
@@ -56,8 +56,6 @@ def read_described(source: Source, kind: str, request: Request) -> Cells:
 
 
 def read_votable(source: Source, request: Request) -> Cells:
-    from astropy.io import votable
-
     with reading("the VOTable"), source.open() as stream, warnings.catch_warnings(action="ignore"):
         tables = list(votable.parse(stream).iter_tables())
         if not tables:

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+lazy import pandas as pd
 
 from bootfit.errors import InputError
 from bootfit.files.source import reading
@@ -40,11 +41,6 @@ class Row(NamedTuple):
 
 def parse(stream: Any, delimiter: str, **options: Any) -> Any:
     """A data frame with numbered columns, in which only what ``options`` name is a gap."""
-    import pandas as pd
-
-    # Before 3.1 the default parser drops the digits after the 17th, leading zeros included.
-    if tuple(map(int, pd.__version__.split(".")[:2])) < (3, 1):
-        options["float_precision"] = "round_trip"
     with reading("the table"), warnings.catch_warnings(action="ignore"):
         return pd.read_csv(
             stream,

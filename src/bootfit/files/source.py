@@ -10,6 +10,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
+lazy from charset_normalizer import from_bytes
+
 from bootfit.errors import InputError
 
 HEAD_BYTES = 1 << 17
@@ -65,8 +67,6 @@ class Source:
 
 def decode_lines(data: bytes, encoding: str | None) -> list[str]:
     """The lines of a text file, whichever line ends it has."""
-    from charset_normalizer import from_bytes
-
     with reading(f"the file as {encoding or 'text'} (see --encoding)"):
         if encoding:
             text = data.decode(encoding)

@@ -96,7 +96,7 @@ class Table(Mapping[str, np.ma.MaskedArray]):
         values = np.ma.array(column.values, mask=np.ma.getmaskarray(self[key]))
         return Measurements(values, np.ma.masked_invalid(errors), *limits)
 
-    def clone(self) -> "Table":
+    def clone(self) -> Table:
         """A table with columns of its own."""
         table = copy.copy(self)
         table._columns = {name: column.copy() for name, column in self._columns.items()}

@@ -6,6 +6,7 @@ from functools import cache
 from typing import Any
 
 import numpy as np
+lazy from pandas.api.types import infer_dtype
 
 from bootfit.errors import InputError
 from bootfit.files.cells import Cells, Request
@@ -77,8 +78,6 @@ def _types(layout: Layout, request: Request) -> dict[str, Any]:
 
 def _is_regular(frame: Any, layout: Layout, preamble: list[str]) -> bool:
     """Whether the file, parsed as it is, had no short row, comment or row of several lines."""
-    from pandas.api.types import infer_dtype
-
     last = len(layout.names) - 1
     below_header = preamble[layout.header.line if layout.header else 0 :]
     if frame.shape[1] != last + 1 or any(line.count('"') % 2 for line in preamble):

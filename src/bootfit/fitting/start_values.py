@@ -22,7 +22,7 @@ class _Arguments(NamedTuple):
     open_ended: bool
 
     @classmethod
-    def of(cls, f: Callable[..., Any]) -> "_Arguments":
+    def of(cls, f: Callable[..., Any]) -> _Arguments:
         if isinstance(f, Formula):
             return cls(list(f.parameters), {}, False)
         names: list[str] = []

@@ -7,6 +7,7 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 import scipy
+lazy from scipy.optimize import elementwise
 
 from bootfit.batch import programs, statistics
 from bootfit.batch.designs import Scheme
@@ -224,8 +225,6 @@ def _tabulated_tails(noise: Noise) -> tuple[np.ndarray, np.ndarray]:
 
 def _mixture_reach(sd: np.ndarray, shares: np.ndarray, level: float, noise: Noise) -> np.ndarray:
     """The central half-width of a mixture of the noise at each row of widths ``sd``."""
-    from scipy.optimize import elementwise  # slow to import
-
     z, log_tails = _tabulated_tails(noise)
 
     def excess(reach: np.ndarray, row: np.ndarray) -> np.ndarray:

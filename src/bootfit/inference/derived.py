@@ -70,7 +70,7 @@ def at_each(solved: Solved, function: OfParams, params: np.ndarray) -> np.ndarra
     with double_precision(), np.errstate(all="ignore"):
         try:
             values = np.array(jax.vmap(_traced(solved, function))(flat))
-        except (InputError, TypeError):  # written with NumPy, which JAX cannot map
+        except InputError, TypeError:  # written with NumPy, which JAX cannot map
             found = np.broadcast_arrays(
                 np.nan, *(_by_numpy(solved, function, v) for v in flat[known])
             )
@@ -100,7 +100,7 @@ def _by_numpy(solved: Solved, function: OfParams, vector: np.ndarray) -> np.ndar
     shapes = zip(parameters.places.items(), parameters.shapes, strict=True)
     try:
         value = np.asarray(function({n: vector[place].reshape(s)[()] for (n, place), s in shapes}))
-    except (ValueError, ArithmeticError):  # the math module raises where NumPy gives NaN
+    except ValueError, ArithmeticError:  # the math module raises where NumPy gives NaN
         return np.array(np.nan)
     if np.iscomplexobj(value):
         raise InputError("the function returns complex numbers; return their size or one part")

@@ -57,7 +57,7 @@ def invert(solved: Solved, y: Any, yerr: Any, level: float, repeats: int) -> Der
 
         step = 1e-4 * (stop - start)
         mean, variance = at(value + step * [0, -1, 1], predictions.predict)
-        slope = np.nanmean(np.ma.masked_invalid((mean[..., 1:] - mean[..., :1]) * [-1, 1]), 2)
+        slope = np.ma.masked_invalid((mean[..., 1:] - mean[..., :1]) * [-1, 1]).mean(2)
         total = (variance[..., :1] + readings.variance(mean[..., :1]))[..., 0]
         error = np.sqrt(total) * step[..., 0] / abs(slope.filled(np.nan))
 

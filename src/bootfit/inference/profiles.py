@@ -6,6 +6,7 @@ from functools import partial
 from typing import NamedTuple
 
 import numpy as np
+lazy from scipy.optimize import elementwise
 
 from bootfit.batch import programs
 from bootfit.batch.devices import to_host
@@ -169,8 +170,6 @@ class Profiler:
 
         Both are NaN where there is none: beside a line that may be vertical, it falls for ever.
         """
-        from scipy.optimize import elementwise  # slow to import
-
         scatter, step = self._fits["params"][member, -1], self.scatter_step(member)
 
         def rise(steps: np.ndarray, member: np.ndarray, step: np.ndarray) -> np.ndarray:

@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+lazy import cloudpickle
 
 from bootfit import models
 from bootfit.batch import identity
@@ -101,8 +102,6 @@ def require_same_code(job: Job, fits: Mapping[str, np.ndarray]) -> None:
 
 def pickled(solved: Solved) -> tuple[Any, ...]:
     """The arguments of ``unpickled``: a saved file's content, and what a file leaves out."""
-    import cloudpickle
-
     job, live = solved.job, []
     for value in (job.function, job.model.noise, job.solver, job.dataset.table):
         live.append(pickle.dumps(None))

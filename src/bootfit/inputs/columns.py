@@ -202,7 +202,7 @@ def _from_cells(column: Column, cells: np.ndarray, table: Any) -> Column:
     for row, cell in enumerate(cells.flat):
         try:
             values.flat[row] = float(np.nan if cell is None else cell)
-        except (TypeError, ValueError):
+        except TypeError, ValueError:
             if (found := parse_measurement(str(cell))) is None:
                 why = doubt_about(str(cell)) or "is not a number; correct it or mask it"
                 raise InputError(

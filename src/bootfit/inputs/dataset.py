@@ -154,7 +154,7 @@ class Dataset(CheckedRows):
         if self.group_codes is not None:
             order, starts = self._grid_order
             points = order[starts[members, None] + points]
-            places = np.array(list(map(np.searchsorted, points, places))).clip(max=length - 1)
+            places = np.minimum([*map(np.searchsorted, points, places, strict=True)], length - 1)
 
         def spread(column: Column) -> np.ndarray:
             values = np.broadcast_to(column.values, (len(members), self.n_points))
@@ -181,7 +181,7 @@ class Dataset(CheckedRows):
         """NaN for every point, in the shape of the input."""
         return np.full(self.axes + self.points, np.nan)
 
-    def member(self, index: int) -> "Dataset":
+    def member(self, index: int) -> Dataset:
         """One member as a data set of its own."""
         selected = self._select(np.array([index]))
         rows: Any = slice(None) if self.group_codes is None else self.group_codes == index

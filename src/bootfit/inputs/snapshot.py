@@ -9,10 +9,8 @@ from bootfit.inputs.columns import column_names
 
 def snapshot(table: Any) -> Any:
     if hasattr(table, "iloc") and not hasattr(table, "colnames"):
-        import pandas
-
-        # From pandas 3 on, a shallow copy is separated from its source when either is written to.
-        return table.copy(deep=int(pandas.__version__.partition(".")[0]) < 3)
+        # A shallow copy is separated from its source when either is written to.
+        return table.copy(deep=False)
     if isinstance(table, np.memmap):
         return table
     if isinstance(table, np.ndarray):

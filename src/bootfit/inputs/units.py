@@ -2,15 +2,14 @@
 
 import re
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+lazy from astropy import units
 
 from bootfit.errors import InputError
 from bootfit.inputs.dates import DAYS, days_between, epoch_of
-
-if TYPE_CHECKING:
-    from bootfit.inputs.columns import Column
+lazy from bootfit.inputs.columns import Column
 
 #: What pint and people call units that astropy spells in another way.
 SPELLINGS = {
@@ -26,7 +25,7 @@ SPELLINGS = {
 DEGREES = {"deg_C": 1.0, "deg_F": 5 / 9}
 
 
-def in_unit(column: "Column", unit: str, of: str) -> "Column":
+def in_unit(column: Column, unit: str, of: str) -> Column:
     """``column`` converted to ``unit``, the unit of ``of``. Bare numbers are taken to be in it.
 
     This is for values. An error is a difference, and takes ``error_in_unit``.
@@ -37,12 +36,12 @@ def in_unit(column: "Column", unit: str, of: str) -> "Column":
         return _on_calendar(column, unit, of)
     try:
         values = _parse(column.unit).to(_parse(unit), np.asarray(column.values, float))
-    except (ValueError, TypeError):
+    except ValueError, TypeError:
         raise _mismatch(column, unit, of) from None
     return replace(column, values=np.asarray(values), unit=unit)
 
 
-def error_in_unit(error: "Column", value: "Column") -> "Column":
+def error_in_unit(error: Column, value: Column) -> Column:
     """``error`` as a difference in the unit of ``value``. Bare numbers are taken to be in it.
 
     A percentage of the value, an error in dex or mag on a linear value, and a linear error on a
@@ -57,7 +56,7 @@ def error_in_unit(error: "Column", value: "Column") -> "Column":
             factor = _factor(error, value)
     except InputError:
         raise
-    except (ValueError, TypeError):
+    except ValueError, TypeError:
         raise _mismatch(error, value.unit, value.title) from None
     try:
         values = np.asarray(np.asarray(error.values, float) * factor)
@@ -77,7 +76,7 @@ def is_logarithmic(unit: str) -> bool:
         return False
 
 
-def _on_calendar(column: "Column", unit: str, of: str) -> "Column":
+def _on_calendar(column: Column, unit: str, of: str) -> Column:
     """Dates as days since another date. A duration is taken to be from that date."""
     old, new = epoch_of(column.unit), epoch_of(unit)
     if new is None:
@@ -94,10 +93,8 @@ def _on_calendar(column: "Column", unit: str, of: str) -> "Column":
     return replace(column, values=values, unit=unit)
 
 
-def _factor(error: "Column", value: "Column") -> Any:
+def _factor(error: Column, value: Column) -> Any:
     """The size of one unit of ``error`` in the unit of ``value``."""
-    from astropy import units
-
     given, wanted = _parse(error.unit), _parse(value.unit)
     given_step, wanted_step = _step_in_dex(given), _step_in_dex(wanted)
     numbers = np.asarray(value.values, float)
@@ -129,8 +126,6 @@ def _factor(error: "Column", value: "Column") -> Any:
 
 
 def _parse(name: str) -> Any:
-    from astropy import units
-
     if not name:
         raise ValueError("a bare number may be in any unit")
     for pattern, spelling in SPELLINGS.items():
@@ -141,30 +136,24 @@ def _parse(name: str) -> Any:
 
 def _step_in_dex(unit: Any) -> float | None:
     """How many dex one step of a logarithmic unit spans; None for a linear unit."""
-    from astropy import units
-
     step = getattr(unit, "function_unit", unit)
     return abs(step.to(units.dex)) if step.is_equivalent(units.dex) else None
 
 
 def _physical(unit: Any) -> Any:
     """The unit whose logarithm ``unit`` is, or a linear unit itself."""
-    from astropy import units
-
     return getattr(unit, "physical_unit", units.one if _step_in_dex(unit) else unit)
 
 
 def _as_difference(unit: Any) -> Any:
     """``unit`` with each degree of temperature in it replaced by its size in kelvins."""
-    from astropy import units
-
     for base, power in zip(unit.bases, unit.powers, strict=True):
         if base.name in DEGREES:
             unit = unit * units.Unit(DEGREES[base.name] * units.K / base) ** power
     return unit
 
 
-def _mismatch(column: "Column", unit: str, of: str) -> InputError:
+def _mismatch(column: Column, unit: str, of: str) -> InputError:
     return InputError(
         f"{column.title} is in {column.unit}, but {of} is in {unit or 'no unit'}; "
         "give both in units that convert to each other"

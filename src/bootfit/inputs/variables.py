@@ -67,7 +67,7 @@ def with_cells_used(columns: Data, table: Any) -> Data:
         if isinstance(x, dict):
             xerr = {key: errors_of(x[key], (xerr or {}).get(key)) for key in x}
         elif isinstance(x, tuple):
-            xerr = tuple(map(errors_of, x, xerr or [None] * len(x)))
+            xerr = tuple(map(errors_of, x, xerr or [None] * len(x), strict=True))
         else:
             xerr = errors_of(x, xerr)
         xerr = xerr if jax.tree.leaves(xerr) else None

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
@@ -15,9 +15,7 @@ from bootfit.core.resample import METHODS, OF_ROWS
 from bootfit.core.status import Status, first_failure
 from bootfit.errors import InputError
 from bootfit.models.noise import Noise
-
-if TYPE_CHECKING:
-    from bootfit.models.mean import Mean
+lazy from bootfit.models.mean import Mean
 
 
 class Part:
@@ -51,7 +49,7 @@ class Model(Part, ABC):
     #: Known once the model is settled.
     form: Form
     noise: Noise | None
-    mean: "Mean | None"
+    mean: Mean | None
     #: The name of the assumption about the true x.
     likelihood: str
     #: Whether its errors may be moved to the fitted values.

@@ -1,6 +1,6 @@
 """Which columns a regression's data have, and which of its options can go with them."""
 
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -8,9 +8,7 @@ import numpy as np
 from bootfit.core.data import Data, Relative
 from bootfit.errors import InputError
 from bootfit.models.noise import Gaussian
-
-if TYPE_CHECKING:
-    from bootfit.models.regression import Regression
+lazy from bootfit.models.regression import Regression
 
 LIKELIHOODS = ("conditional", "mixture", "marginal", "vertical", "orthogonal", "york")
 NO_UNCERTAINTY = (
@@ -30,7 +28,7 @@ class Given(NamedTuple):
     correlated: bool = False
 
     @classmethod
-    def of(cls, data: Data) -> "Given":
+    def of(cls, data: Data) -> Given:
         entries = jax.tree.leaves((data.xerr, data.yerr), lambda e: isinstance(e, Relative))
         plain = [entry for entry in entries if not isinstance(entry, Relative)]
         shares = jax.tree.leaves((data.xshare, data.yshare))
@@ -51,7 +49,7 @@ class Given(NamedTuple):
         return self.limits or self.truncated
 
 
-def check_combination(model: "Regression", data: Data, given: Given) -> None:
+def check_combination(model: Regression, data: Data, given: Given) -> None:
     likelihood, noise, straight = model.likelihood, model.noise, model.mean.straight
     plain_modes = noise == Gaussian() and not (given.censored or given.relative)
     rules: list[tuple[Any, str]] = [

@@ -38,7 +38,7 @@ class ErrorLaws:
     shares: dict[int, Array]
     #: The axes on which a law is looked for.
     sought: tuple[int, ...] = field(metadata=STATIC)
-    found: "Found | None" = None
+    found: Found | None = None
 
 
 class TruePoint(NamedTuple):
@@ -71,7 +71,7 @@ class _Axis(NamedTuple):
     smallest: Any
 
     @classmethod
-    def of(cls, values: Any, variances: Any, rows: Row, weights: Any) -> "_Axis":
+    def of(cls, values: Any, variances: Any, rows: Row, weights: Any) -> _Axis:
         xp = weights.__array_namespace__()
         known = (variances > 0) & (True if rows.limit is None else rows.limit == 0)
         logs, weights = xp.log(xp.where(known, variances, 1)) / 2, xp.where(known, weights, 0)

@@ -146,7 +146,7 @@ class FunctionMean(UserCode, Mean):  # type: ignore[override, misc]
 
     def scaled(
         self, rows: Row, data: Data, fixed: Mapping[str, Any], shift_y: bool
-    ) -> "ScaledFunction":
+    ) -> ScaledFunction:
         ones = jnp.ones(len(rows.x) + 1, rows.y.dtype)
         return ScaledFunction(
             centre=0 * ones,

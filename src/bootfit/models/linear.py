@@ -86,9 +86,7 @@ class LinearMean(Mean):
             self, predictors=tuple(sorted(data.x)) if isinstance(data.x, Mapping) else numbered
         )
 
-    def scaled(
-        self, rows: Row, data: Data, fixed: Mapping[str, Any], shift_y: bool
-    ) -> "ScaledLine":
+    def scaled(self, rows: Row, data: Data, fixed: Mapping[str, Any], shift_y: bool) -> ScaledLine:
         d, dtype = len(self.predictors), rows.y.dtype
         centre, scale = lax.stop_gradient(
             _centre_and_scale(jnp.stack([*rows.x, rows.y]), data.weights)

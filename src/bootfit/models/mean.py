@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from typing import Any, ClassVar, Self
 
 import jax
 import jax.numpy as jnp
@@ -17,9 +17,7 @@ from bootfit.core.status import Status
 from bootfit.models.base import Part
 from bootfit.models.rows import Row
 from bootfit.models.variance import Variance
-
-if TYPE_CHECKING:
-    from bootfit.models.objective import RegressionObjective
+lazy from bootfit.models.objective import RegressionObjective
 
 
 class Mean(Part, ABC):
@@ -55,9 +53,7 @@ class Mean(Part, ABC):
         """Its own share of ``Model.options``."""
 
     @abstractmethod
-    def scaled(
-        self, rows: Row, data: Data, fixed: Mapping[str, Any], shift_y: bool
-    ) -> "ScaledMean":
+    def scaled(self, rows: Row, data: Data, fixed: Mapping[str, Any], shift_y: bool) -> ScaledMean:
         """The mean in coordinates that suit these rows. y may be moved only if ``shift_y``."""
 
 
@@ -110,7 +106,7 @@ class ScaledMean(ABC):
         return self
 
     @abstractmethod
-    def starts(self, objective: "RegressionObjective", sample: Sample) -> Array:
+    def starts(self, objective: RegressionObjective, sample: Sample) -> Array:
         """Start values for all of the objective's coordinates."""
 
     def scatter_coordinate(self, rows: Row, weights: Array) -> Variance:
@@ -124,11 +120,11 @@ class ScaledMean(ABC):
         """The rounding in a residual."""
         return 4 * jnp.finfo(rows.y.dtype).eps * abs(rows.y).max()
 
-    def starts_needed(self, objective: "RegressionObjective", n: Array) -> ArrayLike:
+    def starts_needed(self, objective: RegressionObjective, n: Array) -> ArrayLike:
         return jnp.where(objective.may_be_multimodal, 2, 1)
 
     def may_have_rivals(
-        self, objective: "RegressionObjective", theta: Array, sample: Sample
+        self, objective: RegressionObjective, theta: Array, sample: Sample
     ) -> ArrayLike:
         return objective.may_be_multimodal & (sample.weights.sum() < 200)
 
@@ -144,14 +140,12 @@ class ScaledMean(ABC):
         return n, n if limit is None else jnp.where(limit == 0, sample.weights, 0).sum(), True
 
     def judge(
-        self, objective: "RegressionObjective", theta: Array, curvature: Array
+        self, objective: RegressionObjective, theta: Array, curvature: Array
     ) -> tuple[ArrayLike, ArrayLike]:
         return Status.OK, False
 
     def why_stalled(self, theta: Array, free: Array) -> ArrayLike:
         return Status.NOT_CONVERGED
 
-    def flags(
-        self, objective: "RegressionObjective", covariance: Array, sample: Sample
-    ) -> ArrayLike:
+    def flags(self, objective: RegressionObjective, covariance: Array, sample: Sample) -> ArrayLike:
         return 0

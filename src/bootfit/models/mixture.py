@@ -32,7 +32,7 @@ class Mixture(NamedTuple):
         offsets = self.means - mean[:, None]
         return mean, (self.covs + offsets[:, None] * offsets) @ self.shares
 
-    def mapped(self, matrix: Array, shift: Array) -> "Mixture":
+    def mapped(self, matrix: Array, shift: Array) -> Mixture:
         """That of matrix × x + shift."""
         covs = jnp.einsum("ia,abk,jb->ijk", matrix, self.covs, matrix)
         return Mixture(self.shares, matrix @ self.means + shift[:, None], covs)

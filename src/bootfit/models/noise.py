@@ -30,7 +30,7 @@ class Outcome(NamedTuple):
     def z(self) -> Array:
         return self.residual * sqrt(reciprocal(self.variance))
 
-    def with_residual(self, residual: Array) -> "Outcome":
+    def with_residual(self, residual: Array) -> Outcome:
         return self._replace(mean=self.mean + (self.residual - residual), residual=residual)
 
 
@@ -224,7 +224,7 @@ def is_users(noise: Noise | None) -> bool:
     return noise is not None and type(noise) not in (Gaussian, StudentT, Poisson)
 
 
-def choose_noise(noise: "str | Noise", robust: bool) -> Noise:
+def choose_noise(noise: str | Noise, robust: bool) -> Noise:
     """The noise that the options ``noise`` and ``robust`` ask for."""
     if not isinstance(robust, bool | np.bool_):
         raise InputError(f"robust must be True or False; got {robust!r}")

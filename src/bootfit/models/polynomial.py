@@ -96,7 +96,7 @@ class PolynomialMean(Mean):
 
     def scaled(
         self, rows: Row, data: Data, fixed: Mapping[str, Any], shift_y: bool
-    ) -> "ScaledPolynomial":
+    ) -> ScaledPolynomial:
         powers, x = self.powers, lax.stop_gradient(jnp.stack(rows.x))
         low, high = x.min(1), x.max(1)
         centre, scale = (low + high) / 2, jnp.where(high > low, (high - low) / 2, 1)

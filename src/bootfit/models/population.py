@@ -41,7 +41,7 @@ class Population(NamedTuple):
     tethers: Any = None
 
     @classmethod
-    def fitted(cls, rows: Row, weights: Array, grain: Array, finer: float) -> "Population":
+    def fitted(cls, rows: Row, weights: Array, grain: Array, finer: float) -> Population:
         errors = (rows.cov.get((k, k), jnp.zeros_like(weights)) for k in range(len(rows.x)))
         return cls(tuple(Variance.beside(e, e == 0, weights, grain).finer(finer) for e in errors))
 
@@ -60,7 +60,7 @@ class Population(NamedTuple):
         """From the moments of the observed x."""
         return self.coordinates(mean, cov) if self.mixture is None else self.from_x
 
-    def as_mixture(self, mixture: Mixture, apart: Array, rows: Row, weights: Array) -> "Population":
+    def as_mixture(self, mixture: Mixture, apart: Array, rows: Row, weights: Array) -> Population:
         from_x = jax.vmap(self.coordinates, -1, 1)(mixture.means, mixture.covs).ravel()
         # These are 1 in scaled x, but unlike its scale they have derivatives.
         x = jnp.stack(rows.x)

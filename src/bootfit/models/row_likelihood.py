@@ -265,7 +265,7 @@ class RowLikelihood(Objective):
                 x_shares[k] = share**2 / outcome.variance / (row.cov[k, k] + (row.cov[k, k] == 0))
                 variance = row.cov[k, k] * (1 - x_shares[k])
                 doubts[k] = jnp.sqrt(jnp.where(variance > 0, variance, 1)) * (variance > 0)
-        values = (*map(add, row.x, shifts), tangent.mean + dot(tangent.slopes, shifts))
+        values = (*map(add, row.x, shifts, strict=True), tangent.mean + dot(tangent.slopes, shifts))
         return TruePoint(values, tuple(doubts), tuple(x_shares))
 
     def misfit(self, theta: Coordinates, row: Row) -> Misfit:
@@ -299,7 +299,9 @@ class RowLikelihood(Objective):
             slopes, scale = self._user_slopes(theta, row), self.mean.scale
             across = self.scatter.at(theta[self.n_mean]) / (1 + dot(slopes, slopes))
             shares = (-across * b * scale[-1] / scale[k] for k, b in enumerate(slopes))
-            with_residual = list(map(add, with_residual or [None] * len(slopes), shares))
+            with_residual = list(
+                map(add, with_residual or [None] * len(slopes), shares, strict=True)
+            )
         if self.likelihood == "vertical" or not with_residual:
             return row._replace(y=row.y + (change if self.law.additive else change / self.y_scale))
         # x has its share of the noise: slide the point, keeping its place along the mean.
@@ -309,7 +311,7 @@ class RowLikelihood(Objective):
             pull = self.law.pull(outcome.residual + change, outcome.variance)
             pull -= self.law.pull(outcome.residual, outcome.variance)
         shifts = [dot([pull], [share]) for share in with_residual]
-        moved = row._replace(x=tuple(map(add, row.x, shifts)))
+        moved = row._replace(x=tuple(map(add, row.x, shifts, strict=True)))
         if self.adjusts:
             return moved._replace(y=row.y + change + dot(tangent.slopes, shifts))
         mean = self._tangent(Reference(self.mean, theta), moved, None).mean

@@ -105,12 +105,12 @@ def _keys(x: Any) -> tuple[str, ...] | None:
 
 def projected_errors(row: Row, slopes: Coordinates) -> tuple[Array | None, list[Any]]:
     """The variance nᵀCn of r = y − f(x), for n = (−∇f, 1), and the covariance of r with each x."""
-    normal = [*(-b for b in slopes), 1.0]
+    normal: list[Any] = [*(-b for b in slopes), 1.0]
     axes = range(len(normal))
     with_residual = [dot((row.error_cov(i, j) for j in axes), normal) for i in axes]
     if len(row.cov) < FEWEST_STACKED:
         return dot(with_residual, normal), with_residual[:-1]
-    factors: list[Any] = [normal[i] * normal[j] * (1 + (i != j)) for i, j in row.cov]
+    factors = [normal[i] * normal[j] * (1 + (i != j)) for i, j in row.cov]
     return inner(factors, [*row.cov.values()]), with_residual[:-1]
 
 

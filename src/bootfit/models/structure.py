@@ -116,7 +116,9 @@ def rearranged(equation: Any, arrays: list[np.ndarray]) -> list[np.ndarray]:
         return [moved[k, ...] for k in range(len(moved))]
     if name == "slice":
         steps = options["strides"] or [1] * arrays[0].ndim
-        places: Any = map(slice, options["start_indices"], options["limit_indices"], steps)
+        places: Any = map(
+            slice, options["start_indices"], options["limit_indices"], steps, strict=True
+        )
         return [arrays[0][(*places, ...)]]
     in_order = name in ("broadcast_in_dim", "squeeze") or (
         name == "reshape" and options["dimensions"] is None

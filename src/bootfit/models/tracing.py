@@ -188,7 +188,7 @@ def _derivatives(closed: Any, count: int) -> Any:
     ):
         try:
             return jax.make_jaxpr(derivative)(*shapes)
-        except (TypeError, ValueError, NotImplementedError):
+        except TypeError, ValueError, NotImplementedError:
             continue
     return jax.make_jaxpr(along(value, parameters))(*shapes)
 

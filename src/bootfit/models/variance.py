@@ -21,7 +21,7 @@ class Variance(NamedTuple):
     least: Array
 
     @classmethod
-    def beside(cls, errors: Array, unaided: Array, weights: Array, grain: Array) -> "Variance":
+    def beside(cls, errors: Array, unaided: Array, weights: Array, grain: Array) -> Variance:
         """The coordinate for rows with error variances ``errors``.
 
         ``unaided`` marks rows whose error can vanish, and ``grain`` is the data's rounding.
@@ -37,7 +37,7 @@ class Variance(NamedTuple):
         any_known = known.sum() > 0
         return cls(jnp.where(any_known, typical, floor), jnp.where(any_known, least, floor))
 
-    def finer(self, factor: float) -> "Variance":
+    def finer(self, factor: float) -> Variance:
         """The coordinate that stays logarithmic down to ``factor`` times the typical variance."""
         return self._replace(typical=jnp.where(self.without_errors, 1, factor) * self.typical)
 

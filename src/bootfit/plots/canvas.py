@@ -6,6 +6,7 @@ import numpy as np
 from matplotlib import rcParams
 from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.figure import Figure, FigureBase
+lazy from matplotlib import pyplot
 
 from bootfit.errors import InputError
 from bootfit.reports.escapes import printable
@@ -27,8 +28,6 @@ def single_fit(result: Any) -> Any:
 def figure_for(given: Any, size: tuple[float, float]) -> Any:
     """A new figure, or the given one. An empty figure with no layout gets ours."""
     if given is None:
-        from matplotlib import pyplot
-
         return pyplot.figure(figsize=size, layout="constrained")
     if given.figure is given and not given.axes and given.get_layout_engine() is None:
         given.set_layout_engine("constrained")

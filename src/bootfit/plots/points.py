@@ -33,7 +33,7 @@ class Points(NamedTuple):
     #: 1 for an upper limit, −1 for a lower limit and 0 for a measurement.
     limit: np.ndarray
 
-    def take(self, rows: np.ndarray) -> "Points":
+    def take(self, rows: np.ndarray) -> Points:
         return Points(*(column[rows] for column in self))
 
 

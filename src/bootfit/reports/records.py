@@ -8,6 +8,7 @@ from math import isfinite
 from typing import Any
 
 import numpy as np
+lazy import pandas
 
 from bootfit.inference.peaks import Peak
 from bootfit.reports.escapes import spreadsheet_text
@@ -28,8 +29,6 @@ def table(
 
     A parameter whose columns would take the name of another column gains an underscore.
     """
-    import pandas
-
     return pandas.DataFrame(_columns(Summary(result, level, method, peak, derived)))
 
 

@@ -28,7 +28,7 @@ class Estimate(NamedTuple):
     fixed: bool = False
 
     @classmethod
-    def of(cls, name: str, derived: Any, index: tuple[int, ...]) -> "Estimate":
+    def of(cls, name: str, derived: Any, index: tuple[int, ...]) -> Estimate:
         """One entry of a derived value."""
         parts = (derived.value, derived.stderr, *derived.interval)
         value, stderr, low, high = (float(np.asarray(part)[index]) for part in parts)

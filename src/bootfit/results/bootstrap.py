@@ -4,7 +4,7 @@ import warnings
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -19,9 +19,7 @@ from bootfit.inference.intervals import Interval
 from bootfit.inference.predictions import read_points
 from bootfit.results.derived import Derived
 from bootfit.results.presentation import Presented, status_names
-
-if TYPE_CHECKING:
-    from bootfit.results.fit import Fit
+lazy from bootfit.results.fit import Fit
 
 #: With a larger share of failures, the rest are no longer a fair sample.
 TOLERABLE_FAILURES = 0.025
@@ -49,7 +47,7 @@ class Bootstrap(Presented):
     >>> boot.stderr["slope"], boot.interval()["slope"], boot.samples["slope"]
     """
 
-    def __init__(self, fit: "Fit", scheme: Scheme, replicates: Mapping[str, np.ndarray]) -> None:
+    def __init__(self, fit: Fit, scheme: Scheme, replicates: Mapping[str, np.ndarray]) -> None:
         self.fit, self._solved, self._scheme, self._replicates = (
             fit,
             fit._solved,
@@ -74,7 +72,7 @@ class Bootstrap(Presented):
         self.samples, self.ok = self._solved.named(self._samples), self._solved.shaped(self._ok)
 
     @classmethod
-    def run(cls, fit: "Fit", scheme: Scheme, n: int, run: Run, dtype: Any) -> Self:
+    def run(cls, fit: Fit, scheme: Scheme, n: int, run: Run, dtype: Any) -> Self:
         """Solve the replicates; ``Fit.bootstrap`` is the way to call this."""
         solved = fit._solved
         job = solved.job if dtype is None else solved.job.in_precision(dtype)

@@ -11,6 +11,7 @@ import numpy as np
 from bootfit import reports
 from bootfit.batch.archive import write_archive
 from bootfit.core.status import Flag, Status
+lazy from bootfit import plots
 
 _CHIEF_FLAGS = np.array(
     [next((str(f.name).lower() for f in Flag if f & bits), "ok") for bits in range(256)], object
@@ -86,8 +87,6 @@ class Presented:
         --------
         >>> fit.plot(xlabel="dose", xscale="log").figure.savefig("fit.pdf")
         """
-        from bootfit import plots  # matplotlib is slow to import
-
         return plots.plot(self, ax, **options)
 
     def save(self, path: str | PathLike[str]) -> None:
