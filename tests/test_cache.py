@@ -129,6 +129,7 @@ def key_for(function):
 
 def test_a_key_follows_the_function_and_the_machine(monkeypatch):
     functions = [jnp.sin, jnp.cos, lambda a: a * 0.1, lambda a: a * 0.10001, jax.nn.softplus]
+    functions += [partial(jnp.searchsorted, np.arange(3.0), side=s) for s in ("left", "right")]
     found = [*map(key_for, functions), keys.key_of(CPU, at_optima, residuals)]
     assert key_for(lambda b: b * 0.1) == found[2]
     for change in (

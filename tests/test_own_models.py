@@ -189,6 +189,23 @@ def test_derivative_rules_are_told_apart(tmp_path, compilations):
     assert compilations == []
 
 
+def test_roots_that_share_a_solver_are_told_apart():
+    def with_equation(factor):
+        def exp(u):
+            def solve(*_):
+                return jnp.exp(u)
+
+            return jax.lax.custom_root(
+                lambda y: factor * jnp.log(y) - u, 1 + 0 * u, solve, lambda g, y: y / g(1 + 0 * y)
+            )
+
+        return lambda x, amp, tau: decay(x, amp, tau, exp)
+
+    fit_curve(with_equation(1.2), T, DECAY, START)
+    fit = fit_curve(with_equation(1.0), T, DECAY, START)
+    assert fit.cov == approx(scipy_fit(T, DECAY)[1], rel=1e-5)
+
+
 @pytest.mark.parametrize("wrap", [lambda f: f, jax.checkpoint])
 @pytest.mark.usefixtures("optimised")
 def test_arithmetic_is_done_as_written(wrap):

@@ -145,7 +145,7 @@ class _Program:
 
     def compile(self) -> Executable:
         traced, result = self.recipe.trace()
-        names = {equation.primitive.name for equation in all_equations(traced.jaxpr.jaxpr)}
+        names = {equation.primitive.name for equation in all_equations(traced.jaxpr)}
         call, on_cpu = traced.lower().compile(), self.recipe.on_cpu
         needs = None if on_cpu else call.memory_analysis()
         memory = needs.temp_size_in_bytes + needs.output_size_in_bytes if needs else 0

@@ -62,8 +62,8 @@ def _run(jaxpr: Any, inputs: list[_Value], zero: Any, tames: bool) -> list[_Valu
         operands = [read(variable) for variable in equation.invars]
         if equation.primitive.name in CALLS:
             (inner,) = inner_jaxprs(equation)
-            constants = map(_data, getattr(inner, "consts", ()))
-            results = _run(getattr(inner, "jaxpr", inner), [*constants, *operands], zero, tames)
+            constants = map(_data, inner.consts)
+            results = _run(inner, [*constants, *operands], zero, tames)
         else:
             results = _apply(equation, operands, zero, tames)
             results = _with_entries(equation, operands, results)
@@ -131,7 +131,7 @@ def _bind(equation: Any, arrays: list[Any]) -> list[Any]:
 
 @cache
 def _blank_jaxpr() -> Any:
-    return jax.make_jaxpr(lambda: ())().jaxpr
+    return jax.make_jaxpr(lambda: ())()
 
 
 def _pole(equation: Any, operands: list[_Value]) -> Callable[[], Any] | None:

@@ -9,7 +9,7 @@ import jax
 import numpy as np
 from jax.extend import core as jaxprs
 
-CALLS = {"jit", "pjit", "closed_call"}
+CALLS = {"jit", "eval_jaxpr"}
 #: Operations whose result can overflow, and those that can make an infinity finite again.
 GROWING = {"exp", "exp2", "expm1", "cosh", "sinh", "pow"}
 _TAMING = {"exp", "exp2", "expm1", "pow", "integer_pow", "rsqrt", "tanh", "atan", "logistic", "erf"}
@@ -32,15 +32,21 @@ _SUMS |= {
 _PRODUCTS = {"mul", "dot_general", "conv_general_dilated"}
 
 
+def compound(equation: Any) -> Any:
+    """An operation such as ``custom_root``, which JAX keeps whole until it compiles; or None."""
+    return equation.params.get("_prim")
+
+
 def inner_jaxprs(equation: Any) -> list[Any]:
-    return [entry for entry in jax.tree.leaves(equation.params) if hasattr(entry, "eqns")]
+    options = jax.tree.leaves((compound(equation) or equation).params)
+    return [entry for entry in options if isinstance(entry, jaxprs.Jaxpr)]
 
 
 def all_equations(jaxpr: Any) -> Iterator[Any]:
     for equation in jaxpr.eqns:
         yield equation
         for inner in inner_jaxprs(equation):
-            yield from all_equations(getattr(inner, "jaxpr", inner))
+            yield from all_equations(inner)
 
 
 def linear_inputs(jaxpr: Any, among: Iterable[int]) -> tuple[int, ...]:
@@ -83,7 +89,7 @@ def _propagate(jaxpr: Any, inputs: list[int], rule: Callable[[Any, list[int]], i
     for equation in jaxpr.eqns:
         if equation.primitive.name in CALLS:
             (inner,) = inner_jaxprs(equation)
-            labels = _propagate(getattr(inner, "jaxpr", inner), read(equation.invars), rule)
+            labels = _propagate(inner, read(equation.invars), rule)
         else:
             labels = [rule(equation, read(equation.invars))] * len(equation.outvars)
         known.update(zip(equation.outvars, labels, strict=True))

@@ -15,7 +15,7 @@ from jax.extend.core import primitives
 from bootfit.core.objective import STATIC
 from bootfit.errors import InputError
 from bootfit.models.evaluation import evaluate
-from bootfit.models.structure import all_equations, depends_through, inner_jaxprs
+from bootfit.models.structure import all_equations, compound, depends_through, inner_jaxprs
 
 _NUMPY_MISTAKES = (jax.errors.TracerArrayConversionError, jax.errors.ConcretizationTypeError)
 #: How tracing fails when a function is handed a number where it expects a vector, or the reverse.
@@ -122,17 +122,18 @@ def trace(function: Callable[..., Any], parameters: Any, *others: Any) -> Traced
     changed, and would compile again for every new lambda.
     """
     closed, count = record(function, parameters, *others), len(jax.tree.leaves(parameters))
-    has_rules = any(map(_has_rule, all_equations(closed.jaxpr)))
+    has_rules = any(map(_has_rule, all_equations(closed)))
     derivatives = [_derivatives(closed, count)] if has_rules else []
-    rules = [(str(d.jaxpr), *_as_bytes(d.consts), *_constants(d.jaxpr)) for d in derivatives]
-    callbacks = [c for each in (closed, *derivatives) for c in _callbacks(each.jaxpr)]
+    rules = [(str(d), *_as_bytes(d.consts), *_constants(d)) for d in derivatives]
+    callbacks = [c for each in (closed, *derivatives) for c in _callbacks(each)]
     computation = Computation(
-        str(closed.jaxpr),
-        _constants(closed.jaxpr),
+        str(closed),
+        _constants(closed),
         tuple(rules),
         tuple(callbacks),
         count,
-        closed.jaxpr,
+        # JAX's caches keep a static field alive, so it must hold no array or tracer.
+        closed.with_consts([None] * len(closed.consts)),
     )
     return Traced(computation, list(closed.consts))
 
@@ -156,7 +157,7 @@ def one_row(rows: Any, dtype: Any) -> Any:
 
 def _derivatives(closed: Any, count: int) -> Any:
     """The trace of the second derivatives. Tracing them also fixes each rule as it is now."""
-    inputs = [*closed.jaxpr.constvars, *closed.jaxpr.invars]
+    inputs = [*closed.constvars, *closed.invars]
     shapes = [jax.ShapeDtypeStruct(v.aval.shape, v.aval.dtype) for v in inputs]
     first = len(closed.consts)
     moving = [
@@ -164,7 +165,7 @@ def _derivatives(closed: Any, count: int) -> Any:
     ]
 
     def value(*values: Any) -> Any:
-        return jax.core.eval_jaxpr(closed.jaxpr, values[:first], *values[first:])[0]
+        return jax.core.eval_jaxpr(closed, values[:first], *values[first:])[0]
 
     def along(function: Callable[..., Any], moving: list[int]) -> Callable[..., Any]:
         def derivative(*values: Any) -> Any:
@@ -179,7 +180,7 @@ def _derivatives(closed: Any, count: int) -> Any:
         return derivative
 
     parameters = moving[:count]
-    if _reverse_only(closed.jaxpr):
+    if _reverse_only(closed):
         return jax.make_jaxpr(jax.jacrev(value, parameters))(*shapes)
     # A rule may cover only the parameters, or only the first order.
     for derivative in (
@@ -200,13 +201,17 @@ def _reverse_only(jaxpr: Any) -> bool:
 
 
 def _has_rule(equation: Any) -> bool:
+    if compound(equation):
+        return bool(inner_jaxprs(equation))
     return equation.primitive.name.startswith(("custom_jvp", "custom_vjp"))
 
 
 def _is_transparent(equation: Any) -> bool:
     """Only JAX's own operations are, and rules for its functions or ours."""
+    if operation := compound(equation):
+        return type(operation).__module__.startswith("jax._src.numpy.")
     if _has_rule(equation):
-        source = equation.params["call_jaxpr"].jaxpr.debug_info.func_filename
+        source = equation.params["call_jaxpr"].debug_info.func_filename
         return (source or "").startswith(_LIBRARIES)
     return equation.primitive in _JAX_OPERATIONS
 
@@ -223,8 +228,8 @@ def _constants(jaxpr: Any) -> tuple[bytes, ...]:
     for equation in jaxpr.eqns:
         found += _as_bytes([v.val for v in equation.invars if isinstance(v, jaxprs.Literal)])
         for inner in inner_jaxprs(equation):
-            found += _as_bytes(getattr(inner, "consts", ()))
-            found += _constants(getattr(inner, "jaxpr", inner))
+            found += _as_bytes(inner.consts)
+            found += _constants(inner)
     return tuple(found)
 
 

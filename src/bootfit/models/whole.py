@@ -36,7 +36,12 @@ def entry_of(function: Traced, theta: Array, grid: tuple[Array, ...], place: Arr
 
 
 def _indexed(function: Callable[..., Array], jacobian: Callable[..., Any]) -> Callable[..., Array]:
-    entry = jax.custom_jvp(lambda place, *arguments: function(*arguments)[place])
+    @jax.custom_jvp
+    def entry(place: Array, *arguments: Array) -> Array:
+        # Empty sums tie the value to every argument. JAX mixes up the axes if it maps the rule's
+        # result and not the value, as it would for the constant Jacobian of a linear function.
+        values = function(*arguments)
+        return sum((jnp.ravel(a)[:0].sum(dtype=values.dtype) for a in arguments), values)[place]
 
     def derivative(primals: tuple[Array, ...], tangents: tuple[Any, ...]) -> tuple[Array, Array]:
         value = entry(*primals)
@@ -66,7 +71,7 @@ def mixes_rows(
         return False
     if whole.out_avals[0].shape != (PROBE_ROWS,):
         return False
-    if not any(map(_may_mix_rows, all_equations(whole.jaxpr))):
+    if not any(map(_may_mix_rows, all_equations(whole))):
         return False
     if any(isinstance(leaf, jax.core.Tracer) for leaf in (*x, *whole.consts)):
         return True
