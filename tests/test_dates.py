@@ -182,7 +182,9 @@ def test_every_fit_function_counts_from_its_origin(monkeypatch):
         x, xerr = (x, xerr) if key is None else (x[key], xerr[key])
         assert (x.values.tolist(), x.unit) == ((X - 2).tolist(), f"days since {day}")
         assert xerr.values == approx(0.25)
-    start, end = bootfit.fit_curve("a*(x2 - x1)", (DATES, DATES + 7), Y).dataset.columns.x
+    start, end = bootfit.fit_curve(
+        "a*(x2 - x1)", (DATES, DATES + np.timedelta64(7, "D")), Y
+    ).dataset.columns.x
     assert (end.values - start.values).tolist() == [7] * 5
 
 

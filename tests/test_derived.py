@@ -87,7 +87,7 @@ def test_a_reading_with_two_solutions_has_no_value():
 
 
 def test_dates_come_back_as_dates():
-    days = np.datetime64("2021-03-01") + np.arange(24)
+    days = np.datetime64("2021-03-01") + np.arange(24).astype("m8[D]")
     found = fit_line(days, 2.0 * np.arange(24) + 0.01 * NOISE).invert(21)
     assert abs(found.dates[0] - np.datetime64("2021-03-11T12:00")) < np.timedelta64(10, "m")
     assert "That is 2021-03-11 1" in repr(found)

@@ -298,7 +298,7 @@ def test_groups_share_a_panel_and_a_legend_that_hides_no_point():
 
 
 def test_dates_are_on_a_date_axis_and_tuples_name_groups():
-    days = np.datetime64("2021-03-25") + 30 * np.arange(24)
+    days = np.datetime64("2021-03-25") + 30 * np.arange(24).astype("m8[D]")
     fit = bootfit.fit_line(days, Y, yerr=0.3)
     for plot in (plots.residuals, plots.curve):
         ax = drawn(plot(fit, Figure()))

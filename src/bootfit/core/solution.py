@@ -17,7 +17,6 @@ from bootfit.core.blocks import memory
 from bootfit.core.data import Data, Sample, as_rows, make_finite, unequally_weighted
 from bootfit.core.implicit import cut_unless, following
 from bootfit.core.lanes import Lanes
-from bootfit.core.linalg import invert_free
 from bootfit.core.objective import STATIC, Model, Objective
 from bootfit.core.optimum import describe, prepare
 from bootfit.core.refine import solve_replicates
@@ -239,10 +238,9 @@ def _bootstrap(
 def _standard_errors(objective: Objective, sample: Sample, theta: Array) -> Array:
     """Roughly, as a scale for the replicates' steps."""
     at = expand_densely(objective, theta, sample, gauss_newton=objective.form.gauss_newton_search)
-    inverse, _ = invert_free(at.curvature, uncertainty.estimated(objective, theta))
-    return jnp.sqrt(
-        2 * abs(objective.dispersion(at.value, sample.weights.sum()) * jnp.diag(inverse))
-    )
+    dispersion = objective.dispersion(at.value, sample.weights.sum())
+    inner, _ = uncertainty.coordinate_covariance(objective, theta, sample, at, dispersion)
+    return jnp.sqrt(abs(jnp.diag(inner)))
 
 
 def _differentiable(

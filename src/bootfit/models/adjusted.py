@@ -1,6 +1,5 @@
 """The adjusted x: where on a curve a point with errors on every axis most probably lies."""
 
-from functools import reduce
 from typing import Any, NamedTuple
 
 import jax
@@ -73,9 +72,7 @@ def adjusted_x(
             return shift + step / bends[0]
         return shift + solve_free(bends, step[:, None])[0][:, 0]
 
-    if order > MOST_UNLOOPED:
-        return curve.x(lax.fori_loop(0, order, polish, found.shift))
-    return curve.x(reduce(lambda shift, k: polish(k, shift), range(order), found.shift))
+    return curve.x(lax.fori_loop(0, order, polish, found.shift, unroll=order <= MOST_UNLOOPED))
 
 
 def _descend(curve: _Curve) -> _Point:

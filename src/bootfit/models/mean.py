@@ -31,6 +31,8 @@ class Mean(Part, ABC):
     letters: tuple[str, ...] = ()
     #: Whether it is linear in x, so that errors in x can be treated exactly.
     straight: ClassVar[bool] = False
+    #: Whether it is a sum of ``powers`` of its ``axes``, which has a peak and a local form.
+    in_powers: ClassVar[bool] = False
     #: Whether an array of new x holds the variables on its last axis, and not on its first.
     by_records: bool = False
     #: Whether it is a surface over two axes, whose points may form a grid.

@@ -40,6 +40,8 @@ class PolynomialMean(Mean):
     origin: Any = 0.0
     axes: str = field(default="x", metadata=STATIC)
 
+    in_powers = True
+
     @property
     def powers(self) -> Powers:
         """Each term's exponents, by rising total degree."""

@@ -144,7 +144,7 @@ def _batch_rows(summary: Summary, most: int | None) -> list[list[str]]:
 def _formula(summary: Summary) -> list[str]:
     if summary.is_straight:
         terms = [
-            f" + {name if summary.kind == 'line' else f'b[{name}]'} × {_about(label, pivot)}"
+            f" + {name if name == 'slope' else f'b[{name}]'} × {_about(label, pivot)}"
             for name, label, pivot in summary.predictors
         ]
         scatter = " ± scatter" * summary.model.form.has_scatter

@@ -91,11 +91,11 @@ class Summary:
 
     @property
     def is_straight(self) -> bool:
-        return self.kind in ("line", "plane")
+        return self.model.mean is not None and self.model.mean.straight
 
     @property
     def is_polynomial(self) -> bool:
-        return self.kind in ("polynomial", "surface")
+        return self.model.mean is not None and self.model.mean.in_powers
 
     @cached_property
     def stderr(self) -> dict[str, Any]:

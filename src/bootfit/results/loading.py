@@ -15,16 +15,11 @@ from bootfit.results.fit import Fit
 from bootfit.results.linear import LinearFit
 from bootfit.results.polynomial import PolynomialFit
 
-KINDS = {
-    "line": LinearFit,
-    "plane": LinearFit,
-    "polynomial": PolynomialFit,
-    "surface": PolynomialFit,
-}
-
 
 def result_of(solved: Solved) -> Any:
-    return KINDS.get(solved.job.model.kind, Fit)(solved)
+    if (mean := solved.job.model.mean) is None:
+        return Fit(solved)
+    return (LinearFit if mean.straight else PolynomialFit if mean.in_powers else Fit)(solved)
 
 
 def load(
