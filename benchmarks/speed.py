@@ -127,12 +127,15 @@ def shared_decay():
 
 
 def core_bootstrap():
-    columns, model, n = line(100), models.Line(), 20_000
+    columns, n = line(100), 20_000
     data = core.Data(*columns)
-    run = partial(core.bootstrap, jax.random.key(0), model, data, core.solve(model, data), n)
-    ours = warm(lambda: jax.block_until_ready(run())) / n
-    theirs = Race("", bootfit.fit_line(*columns), n).time
-    report("`core.bootstrap` of a line, N = 100", ours, "our `fit.bootstrap`", theirs)
+    for likelihood in ("conditional", "marginal"):
+        model = models.Line(likelihood=likelihood)
+        run = partial(core.bootstrap, jax.random.key(0), model, data, core.solve(model, data), n)
+        ours = warm(lambda run=run: jax.block_until_ready(run())) / n
+        theirs = Race("", bootfit.fit_line(*columns, likelihood=likelihood), n).time
+        job = f"`core.bootstrap` of a line, {likelihood}, N = 100"
+        report(job, ours, "our `fit.bootstrap`", theirs)
 
 
 def single_fits():

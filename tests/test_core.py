@@ -28,7 +28,7 @@ def float64():
 
 def quickly_compiled(function):
     rough = {"xla_backend_optimization_level": 0, "xla_llvm_disable_expensive_passes": True}
-    return jax.jit(function, compiler_options=compiler.known([rough, compiler.QUICK_COMPILATION]))
+    return jax.jit(function, compiler_options=compiler.known([rough]))
 
 
 def line_data(t, **extra):

@@ -16,7 +16,7 @@ EDGES = [0.0, -0.0, 1.0, -1.0, -2.0, 0.5**0.5, 2**0.5, 1 + 2e-16, np.inf, -np.in
 @pytest.mark.parametrize("name", ["log", "log1p"])
 def test_logarithms_match_numpy_under_our_compiler_options(name):
     x = np.r_[SIZES, -SIZES, NEAR_ONE, NEAR_ONE - 1, EDGES]
-    options = compiler.known(compiler.cpu_groups(one_lane=False, strict=False))
+    options = compiler.known(compiler.cpu_groups(strict=False))
     with jax.enable_x64(True), compiler.tracing_for("cpu"), np.errstate(all="ignore"):
         found = jax.jit(lambda x: getattr(elementary, name)(x), compiler_options=options)(x)
         assert np.asarray(found) == approx(getattr(np, name)(x), rel=1e-15, abs=0, nan_ok=True)

@@ -1,6 +1,5 @@
 """Where programs run, in what precision, and how large a chunk suits the hardware."""
 
-import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -11,6 +10,7 @@ import numpy as np
 
 from bootfit.batch.executables import Recipe, run, shardings
 from bootfit.core.solution import arithmetic
+from bootfit.core.threads import cores
 from bootfit.errors import InputError
 
 #: Rows × lanes in one chunk on a CPU: enough to hide the cost of a launch, and still in cache.
@@ -70,7 +70,7 @@ class Placement:
     @property
     def threads(self) -> int:
         """A CPU needs a thread for each core; three keep an accelerator's queue from emptying."""
-        return (os.process_cpu_count() or 1) if self.on_cpu else 3
+        return cores() if self.on_cpu else 3
 
     @property
     def memory(self) -> float:

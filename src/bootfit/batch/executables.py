@@ -15,16 +15,11 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from bootfit.batch import cache as disk
 from bootfit.batch.keys import key_of
-from bootfit.core import compiler
-from bootfit.models.structure import all_equations
+from bootfit.core import compiler, threads
 
 #: Each program holds a few hundred memory mappings, and a process gets only 65,530 on Linux.
 MOST_PROGRAMS = 96
-#: On a CPU these share their work out to XLA's thread pool from one of its threads, and wait.
-#: If every thread does so at once none is left to work, so programs with them take turns.
-_POOL_USERS = {"cholesky", "eig", "eigh", "fft", "geqrf", "lu", "qr", "svd", "triangular_solve"}
-_POOL_USERS |= {"hessenberg", "householder_product", "schur", "tridiagonal", "tridiagonal_solve"}
-_POOL_LOCK, _PROGRAMS_LOCK = threading.Lock(), threading.Lock()
+_PROGRAMS_LOCK = threading.Lock()
 
 
 class Recipe(NamedTuple):
@@ -45,7 +40,7 @@ class Recipe(NamedTuple):
 
     @property
     def option_groups(self) -> list[dict[str, Any]]:
-        return compiler.cpu_groups(self.width == 1, self.strict) if self.on_cpu else []
+        return compiler.cpu_groups(self.strict) if self.on_cpu else []
 
     @property
     def width(self) -> int:
@@ -90,7 +85,7 @@ class Executable(NamedTuple):
             raise jax.errors.JaxRuntimeError(f"RESOURCE_EXHAUSTED: it needs {self.memory} bytes")
         if not self.waits_for_pool:
             return jax.tree.unflatten(self.result, self.call(*leaves))
-        with _POOL_LOCK:
+        with threads.POOL_LOCK:
             return jax.tree.unflatten(self.result, jax.block_until_ready(self.call(*leaves)))
 
 
@@ -145,11 +140,10 @@ class _Program:
 
     def compile(self) -> Executable:
         traced, result = self.recipe.trace()
-        names = {equation.primitive.name for equation in all_equations(traced.jaxpr)}
         call, on_cpu = traced.lower().compile(), self.recipe.on_cpu
         needs = None if on_cpu else call.memory_analysis()
         memory = needs.temp_size_in_bytes + needs.output_size_in_bytes if needs else 0
-        facts = result, on_cpu and not names.isdisjoint(_POOL_USERS), memory
+        facts = result, on_cpu and threads.waits_for_pool(traced.jaxpr), memory
         self.executable = Executable(call, *facts)
         # One that came from JAX's own cache would be stored without its kernels.
         if self._key and not jax.config.values["jax_compilation_cache_dir"]:

@@ -9,18 +9,18 @@ import jax
 import numpy as np
 
 from bootfit.batch import programs
+from bootfit.batch.chunks import pad_lanes, select
 from bootfit.batch.devices import Placement, double_precision, to_host
 from bootfit.batch.run import Block, Results, Run
-from bootfit.core.data import Data, Modes, Sample, cast
+from bootfit.batch.samples import Samples, Source
+from bootfit.core.data import Sample, cast
 from bootfit.core.objective import Objective
 from bootfit.core.solvers import StockSolver
 from bootfit.core.sums import MOST_UNROLLED
 from bootfit.errors import InputError
-from bootfit.inputs.covariance import among_rows
 from bootfit.inputs.dataset import Dataset
 from bootfit.inputs.shapes import padded_size, split
 from bootfit.models.base import Model
-from bootfit.models.correlation import find_modes
 from bootfit.models.evaluation import can_be_fenced
 from bootfit.models.noise import Unavailable
 from bootfit.models.tracing import Traced, traces_in
@@ -62,11 +62,16 @@ class Job:
     shared: tuple[str, ...] = ()
     #: After such a joint fit, the design and centres of the prior that each has from the others.
     others: tuple[np.ndarray, np.ndarray] | None = None
+    #: Handed on by ``replace`` for as long as what they were made from stays the same.
+    samples: Samples = None  # type: ignore[assignment]
 
     def __post_init__(self) -> None:
         fenced = all(can_be_fenced(equation) for t in self.traces for equation in t.equations)
         strict = self.model.whole or not fenced
         object.__setattr__(self, "placement", replace(self.placement, strict=strict))
+        source = Source(self.model, self.dataset, self.functions, self.error_scale, self.moved_at)
+        if not (self.samples and self.samples.serves(source, self.placement)):
+            object.__setattr__(self, "samples", Samples(source, self.placement))
 
     # The user's function
 
@@ -192,12 +197,17 @@ class Job:
             return devices
         return self.width(size, padded_size(-(-count // devices), coarse=True) * devices)
 
+    @cached_property
+    def kind_of(self) -> np.ndarray:
+        """A number for each member, the same for those that can share a program."""
+        sizes = self.dataset.sizes
+        if not self.model.whole:
+            return sizes
+        return sizes * (self.dataset.n_points + 1) + self.dataset.grid_lengths
+
     def kinds(self) -> Iterator[np.ndarray]:
-        """The members, in sets that can share a program, from the largest."""
-        kinds = self.dataset.sizes
-        if self.model.whole:
-            kinds = kinds * (self.dataset.n_points + 1) + self.dataset.grid_lengths
-        return (np.flatnonzero(kinds == kind) for kind in np.unique(kinds)[::-1])
+        """The members of each kind, from the largest."""
+        return (np.flatnonzero(self.kind_of == kind) for kind in np.unique(self.kind_of)[::-1])
 
     def chunks(
         self, per_block: int = 1, among: np.ndarray | None = None
@@ -243,44 +253,16 @@ class Job:
 
     def standardise(self, members: np.ndarray, width: int) -> tuple[Objective, Sample]:
         """The members' objectives and samples on the device, padded to ``width`` lanes."""
-        return self._only_member if len(self.dataset) == 1 else self._standardise(members, width)
-
-    @cached_property
-    def _only_member(self) -> tuple[Objective, Sample]:
-        return self._standardise(np.zeros(1, int), 1)
-
-    def _standardise(self, members: np.ndarray, width: int) -> tuple[Objective, Sample]:
-        members = pad_lanes(members, width)
-        data = self.dataset.take(members)
-        if self.dataset.ycov is not None:
-            data = replace(data, ycov=self._correlations(members))
-        if self.error_scale is not None:
-            data = _with_errors_scaled(data, self.error_scale[members, None])
-        if self.model.whole:
-            data = replace(data, grid=self.dataset.grid(members))
-        model, *state = select((self.model, self.others, self.moved_at), members)
-        function = None if self.moved_at is None else self.require_function().double
-        return self.placement.launch(programs.standardise, function, (model, data, *state))
-
-    def _correlations(self, members: np.ndarray) -> Any:
-        """Each member's ycov or, where they do not depend on its slopes, its modes."""
-        dataset, found = self.dataset, []
-        own_matrix = dataset.ycov is not None and dataset.ycov.ndim > 2
-        for member, positions in zip(members, dataset.positions(members), strict=True):
-            key = member if own_matrix else None, positions.tobytes()
-            last_key, entry = self._last_correlation[0]
-            if key != last_key:
-                entry = among_rows(dataset.ycov_of(member), positions)
-                if not jax.tree.leaves(dataset.columns.xerr):
-                    entry = find_modes(entry, positions >= 0, self.model.rotates)  # type: ignore[attr-defined]
-                self._last_correlation[0] = key, entry
-            found.append(entry)
-        return jax.tree.map(lambda *parts: np.stack(parts), *found)
-
-    @cached_property
-    def _last_correlation(self) -> list[Any]:
-        """The members of a batch mostly share one."""
-        return [(None, None)]
+        if self.moved_at is not None:
+            self.require_function()
+        objective, sample = self.samples.of(members, width)
+        if self.others is None:
+            return objective, sample
+        design, centres = select(self.others, pad_lanes(members, len(sample.weights)))
+        return (
+            replace(objective, prior_design=_appended(objective.prior_design, design)),
+            sample._replace(centres=_appended(sample.centres, centres)),
+        )
 
     def launch(self, program: Callable[..., Any], lanes: Any, **static: Any) -> Any:
         return to_host(self.placement.launch(program, self.require_function(), lanes, **static))
@@ -300,24 +282,5 @@ class Job:
         return replace(self, dataset=self.dataset.member(index), shared=(), **own)
 
 
-def _with_errors_scaled(data: Data, factor: np.ndarray) -> Data:
-    errors = {role: getattr(data, role) for role in ("xerr", "yerr", "xshare", "yshare")}
-    cov, ycov = None if data.cov is None else factor[..., None, None] ** 2 * data.cov, data.ycov
-    if isinstance(ycov, Modes):
-        ycov = ycov._replace(variances=factor**2 * ycov.variances)
-    elif ycov is not None:
-        ycov = factor[..., None] ** 2 * ycov
-    return replace(data, cov=cov, ycov=ycov, **jax.tree.map(lambda e: factor * e, errors))
-
-
-def pad_lanes(items: np.ndarray, width: int) -> np.ndarray:
-    """Repeat the last item until there are ``width``."""
-    return np.concatenate([items, np.repeat(items[-1:], width - len(items), 0)])
-
-
-def select[Tree](tree: Tree, index: Any) -> Tree:
-    return jax.tree.map(lambda leaf: leaf[index], tree)
-
-
-def concatenate[Tree](trees: list[Tree]) -> Tree:
-    return jax.tree.map(lambda *leaves: np.concatenate(leaves), *trees)
+def _appended(own: Any, more: np.ndarray) -> Any:
+    return more if own is None else np.concatenate([own, more], 1)

@@ -4,6 +4,7 @@ Once the joint optimum is found, what the other groups say of the shared values 
 group's prior on them. Every group is then an ordinary fit with the joint answer and covariance.
 """
 
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -15,8 +16,9 @@ import numpy as np
 from jax import Array
 
 from bootfit.batch import programs
+from bootfit.batch.chunks import concatenate, pad_lanes, select
 from bootfit.batch.devices import CPU_POINTS, double_precision, to_host
-from bootfit.batch.job import Job, concatenate, pad_lanes, select
+from bootfit.batch.job import Job
 from bootfit.batch.run import Block, Results
 from bootfit.core.data import Sample
 from bootfit.core.joint import Joint, Shared, solve_joint
@@ -57,9 +59,12 @@ class JointProblem:
 
     @cached_property
     def parts(self) -> Any:
-        alone = replace(self.job, others=None)
+        pieces = defaultdict(list)
         with double_precision():
-            parts = [to_host(alone.standardise(members, len(members))) for members in self.groups]
+            for members, width in self.job.chunks():
+                chunk = select(to_host(self.job.samples.of(members, width)), slice(len(members)))
+                pieces[self.job.kind_of[members[0]]].append(chunk)
+        parts = list(map(concatenate, pieces.values()))
         if self.references is None:
             return tuple(parts)
         each = zip(parts, self.groups, strict=True)

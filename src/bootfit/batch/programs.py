@@ -5,7 +5,6 @@ copied to every lane; objectives cross the boundary without it.
 """
 
 from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -46,17 +45,10 @@ class Searches(NamedTuple):
 
 
 def standardise(function: Any, lanes: Any) -> tuple[Objective, Sample]:
-    def one(model: Model, data: Data, others: Any, moved_at: Array | None) -> Any:
+    def one(model: Model, data: Data, moved_at: Array | None) -> tuple[Objective, Sample]:
         objective, sample = prepare(model, data)
         objective, sample = objective.with_function(function).with_errors_at(moved_at, sample)
-        objective = objective.with_function(None)
-        if others is None:
-            return objective, sample
-        own = (objective.prior_design, sample.centres)
-        design, centres = (
-            b if a is None else jnp.concatenate([a, b]) for a, b in zip(own, others, strict=True)
-        )
-        return replace(objective, prior_design=design), sample._replace(centres=centres)
+        return objective.with_function(None), sample
 
     return _over_lanes(one, *lanes)
 

@@ -11,10 +11,11 @@ import numpy as np
 
 from bootfit.batch import programs
 from bootfit.batch.checkpoint import REVISED
+from bootfit.batch.chunks import pad_lanes, select
 from bootfit.batch.designs import Scheme
 from bootfit.batch.devices import double_precision
 from bootfit.batch.identity import of_job
-from bootfit.batch.job import Job, pad_lanes, select
+from bootfit.batch.job import Job
 from bootfit.batch.joint import JointProblem, JointReplicates
 from bootfit.batch.memory import require_memory
 from bootfit.batch.resampling import Members

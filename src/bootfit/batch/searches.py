@@ -8,8 +8,9 @@ import jax
 import numpy as np
 
 from bootfit.batch import identity, programs
+from bootfit.batch.chunks import concatenate, pad_lanes, select
 from bootfit.batch.devices import double_precision, to_host
-from bootfit.batch.job import Job, concatenate, pad_lanes, select
+from bootfit.batch.job import Job
 from bootfit.batch.joint import solve_together
 from bootfit.batch.memory import require_memory
 from bootfit.batch.programs import Searches

@@ -22,21 +22,14 @@ REORDER_SUMS = {
 NO_LIBRARY_FUSIONS = {"xla_cpu_experimental_ynn_fusion_type": ""}
 # Hoisting a term of each row out of the solver's loop trades a subtraction for a new array.
 NO_HOISTING = {"xla_disable_hlo_passes": "while-loop-invariant-code-motion"}
-# The older code generator compiles faster and runs a little slower. It vectorises sums unasked.
-QUICK_COMPILATION = {"xla_cpu_use_fusion_emitters": False}
 
 
 _platform: ContextVar[str] = ContextVar("platform", default="")
 
 
-def cpu_groups(one_lane: bool, strict: bool) -> list[dict[str, Any]]:
+def cpu_groups(strict: bool) -> list[dict[str, Any]]:
     """The options for a CPU, in groups that go together. They change only the speed."""
-    return [
-        *[REORDER_SUMS] * (not strict),
-        NO_LIBRARY_FUSIONS,
-        NO_HOISTING,
-        *[QUICK_COMPILATION] * (one_lane or strict),
-    ]
+    return [*[REORDER_SUMS] * (not strict), NO_LIBRARY_FUSIONS, NO_HOISTING]
 
 
 def known(groups: list[dict[str, Any]]) -> dict[str, Any]:
@@ -47,14 +40,6 @@ def known(groups: list[dict[str, Any]]) -> dict[str, Any]:
     return {
         name: value for group in groups if _known(*group.items()) for name, value in group.items()
     }
-
-
-def call(jitted: Any, inputs: tuple[Any, ...], strict: bool, **static: Any) -> Any:
-    """With our options for many lanes, unless the call is a part of the caller's own program."""
-    leaves = jax.tree.leaves(inputs)
-    if any(isinstance(leaf, jax.core.Tracer) for leaf in leaves) or not for_cpu():
-        return jitted(*inputs, **static)
-    return jitted.lower(*inputs, **static).compile(known(cpu_groups(False, strict)))(*inputs)
 
 
 @contextmanager

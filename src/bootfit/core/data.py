@@ -151,7 +151,7 @@ def as_rows(data: Data) -> Data:
 
     def spread(leaf: Array) -> Array:
         if leaf.ndim and len(leaf) not in (1, n):
-            raise ValueError(f"Data holds an array of {len(leaf)} rows beside one of {n}")
+            raise InputError(f"Data holds an array of {len(leaf)} rows beside one of {n}")
         return jnp.broadcast_to(leaf, (n, *leaf.shape[1:]))
 
     weights = jnp.ones(n, dtype) if data.weights is None else data.weights

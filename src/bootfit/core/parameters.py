@@ -39,7 +39,7 @@ class Parameters:
 
     @property
     def size(self) -> int:
-        return len(self.labels)
+        return sum(map(prod, self.shapes))
 
     @cached_property
     def places(self) -> dict[str, slice]:

@@ -12,13 +12,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from bootfit.core import compiler, leverage, uncertainty
+from bootfit.core import compiler, leverage, threads, uncertainty
 from bootfit.core.blocks import memory
 from bootfit.core.data import Data, Sample, as_rows, make_finite, unequally_weighted
 from bootfit.core.implicit import cut_unless, following
 from bootfit.core.lanes import Lanes
 from bootfit.core.objective import STATIC, Model, Objective
-from bootfit.core.optimum import describe, prepare
+from bootfit.core.optimum import Optimum, describe, prepare
 from bootfit.core.refine import solve_replicates
 from bootfit.core.resample import OF_ROWS, Design, default_method, draw
 from bootfit.core.search import Minimum
@@ -123,7 +123,10 @@ def bootstrap(
         raise InputError(f'the {method} bootstrap needs counts written out as rows; or use "pairs"')
     with arithmetic():
         inputs = jax.random.bits(key, (2,), jnp.uint32), _bound(model, data), data, solution
-        return compiler.call(_bootstrap, inputs, model.takes_function, n=n, method=method)
+        staged = any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(inputs))
+        if staged or not compiler.for_cpu():
+            return _bootstrap(0, *inputs, n=n, method=method, staged=True)
+        return _bootstrap_on_every_core(inputs, n, method)
 
 
 def deviance(model: Model, data: Data, params: dict[str, Array]) -> Array:
@@ -184,10 +187,31 @@ def _covariance(model: Model, data: Data, solution: Solution) -> Array:
     return jnp.where(solution.ok, cov, jnp.nan)
 
 
-@partial(jax.jit, static_argnames=("n", "method"))
+def _bootstrap_on_every_core(inputs: tuple[Any, ...], n: int, method: str) -> Solution:
+    """Outside the caller's own program, ours can have its compiler options and threads."""
+    _, model, data, _ = inputs
+    rows = len(jax.tree.leaves((data.y, data.rows))[0])
+    each = -(-n // min(threads.cores(), -(-n * rows // CHUNK_POINTS)))
+    calls = [(np.int32(first), *inputs) for first in range(0, n, each)]
+    with compiler.tracing_for("cpu"):
+        traced = _bootstrap.trace(*calls[0], n=each, method=method, staged=False)
+    program = traced.lower().compile(compiler.known(compiler.cpu_groups(model.takes_function)))
+    parts = threads.side_by_side(program, traced.jaxpr, calls)
+    return jax.tree.map(lambda *leaves: jnp.concatenate(leaves)[:n], *parts)
+
+
+@partial(jax.jit, static_argnames=("n", "method", "staged"))
 def _bootstrap(
-    words: Array, model: Model, data: Data, solution: Solution, n: int, method: str
+    first: Any,
+    words: Array,
+    model: Model,
+    data: Data,
+    solution: Solution,
+    n: int,
+    method: str,
+    staged: bool,
 ) -> Solution:
+    """Replicates from number ``first`` on. Only ``staged`` ones can be differentiated."""
     objective, sample, theta = _at_solution(model, data, solution)
     clean = cut_unless(solution.ok, make_finite(as_rows(data))[0])
     # Weights may or may not be inverse variances, so they leave open what noise to draw.
@@ -226,11 +250,12 @@ def _bootstrap(
         lanes = Lanes(len(numbers), None, changes.axes(sample, None))
         still = lax.stop_gradient((objective, samples, theta))
         found = solve_replicates(*still, errors, taylor, rivals, lanes)
-        return jax.vmap(_differentiable, (None, lanes.sample_axes, 0))(objective, samples, found)
+        finish = _differentiable if staged else _plain
+        return jax.vmap(finish, (None, lanes.sample_axes, 0))(objective, samples, found)
 
     # Equal chunks, because a remainder would be compiled separately.
     chunks = -(-n // max(CHUNK_POINTS // len(used), 1))
-    numbers = jnp.arange(chunks * -(-n // chunks)).reshape(chunks, -1)
+    numbers = first + jnp.arange(chunks * -(-n // chunks)).reshape(chunks, -1)
     solved = lax.map(chunk, numbers)
     return jax.tree.map(lambda leaf: leaf.reshape(-1, *leaf.shape[2:])[:n], solved)
 
@@ -251,15 +276,25 @@ def _differentiable(
     objective, sample = cut_unless(ok, (objective, sample))
     objective = objective.with_error_laws(found.theta, sample)
     theta = following(objective, sample, found.theta)
-    params = jnp.where(ok, objective.params(theta), jnp.nan)
+    params = objective.params(theta)
     objective, sample = objective.with_errors_at(theta, sample)
     value = objective.user_deviance(theta, sample, value_from(objective, sample, theta, theta))
+    theta = jnp.where(ok, theta, found.theta)
+    return _solution(objective, found._replace(theta=theta, params=params, deviance=value))
+
+
+def _plain(objective: Objective, sample: Sample, minimum: Minimum) -> Solution:
+    return _solution(objective, describe(objective, sample, minimum))
+
+
+def _solution(objective: Objective, found: Optimum) -> Solution:
+    ok = found.status == Status.OK
     return Solution(
-        params=objective.parameters.named(params),
-        deviance=jnp.where(ok, value, jnp.nan),
+        params=objective.parameters.named(jnp.where(ok, found.params, jnp.nan)),
+        deviance=jnp.where(ok, found.deviance, jnp.nan),
         status=found.status,
         flags=jnp.where(ok, found.flags, 0),
-        theta=jnp.where(ok, theta, found.theta),
+        theta=found.theta,
         names=objective.parameters.labels,
     )
 

@@ -10,9 +10,9 @@ import scipy
 lazy from scipy.optimize import elementwise
 
 from bootfit.batch import programs, statistics
+from bootfit.batch.chunks import pad_lanes
 from bootfit.batch.designs import Scheme
 from bootfit.batch.devices import double_precision
-from bootfit.batch.job import pad_lanes
 from bootfit.errors import InputError
 from bootfit.inference import fit_intervals
 from bootfit.inference.bootstrap_intervals import Rule, failure_note

@@ -9,6 +9,7 @@ from bootfit.core.data import Sample
 from bootfit.core.objective import Objective
 from bootfit.core.status import Status
 from bootfit.inference.solved import Solved
+from bootfit.inputs.columns import place_of
 
 
 def cause(solved: Solved, status: Status) -> str:
@@ -23,8 +24,8 @@ def cause(solved: Solved, status: Status) -> str:
     ):
         if status == Status.NOT_FINITE and bad.any() and not bad.all():
             point = int(job.dataset.positions(np.zeros(1, int))[0, bad.argmax()])
-            table, more = job.dataset.table, f" and {bad.sum() - 1:,} more" * int(bad.sum() > 1)
-            place = table.locate(point) if hasattr(table, "locate") else f"row {point}"
+            more = f" and {bad.sum() - 1:,} more" * int(bad.sum() > 1)
+            place = place_of(job.dataset.table, point)
             return (
                 f"the model {what} NaN or infinite at {place}{more}; mask such rows, or choose a "
                 "start or bounds that keep them in its domain"

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from bootfit.batch.job import pad_lanes, select
+from bootfit.batch.chunks import pad_lanes, select
 from bootfit.errors import InputError
 from bootfit.inference.solved import Solved
 from bootfit.models.polynomial import ScaledPolynomial, monomials

@@ -9,8 +9,8 @@ import jax
 import numpy as np
 
 from bootfit.batch import programs
+from bootfit.batch.chunks import pad_lanes, select
 from bootfit.batch.devices import to_host
-from bootfit.batch.job import pad_lanes, select
 from bootfit.errors import InputError
 from bootfit.inference.solved import Solved
 from bootfit.inputs.columns import Column, MeasuredColumn, column_names, in_unit, read_variable

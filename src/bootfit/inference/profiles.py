@@ -9,8 +9,9 @@ import numpy as np
 lazy from scipy.optimize import elementwise
 
 from bootfit.batch import programs
+from bootfit.batch.chunks import pad_lanes, select
 from bootfit.batch.devices import to_host
-from bootfit.batch.job import Job, pad_lanes, select
+from bootfit.batch.job import Job
 from bootfit.batch.programs import Searches
 from bootfit.batch.run import Block, Results, Run
 from bootfit.batch.searches import search_all

@@ -65,7 +65,7 @@ def encode_labels(argument: str, value: Any, data: Any, n: int) -> tuple[np.ndar
     mask = mask_of(value)
     labels, blank = labels.reshape(n), np.zeros(n, bool) if mask is None else mask.reshape(n)
     if labels.dtype.kind == "S":
-        labels = np.char.decode(labels)
+        labels = np.strings.decode(labels)
     if labels.dtype.kind in "OT":
         blank |= np.array([is_null(label) or label == "" for label in labels], bool)
         present = _in_one_type(labels[~blank].tolist())

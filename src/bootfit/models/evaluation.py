@@ -18,8 +18,9 @@ import numpy as np
 from jax import Array, lax
 from jax.extend import core as jaxprs
 
+from bootfit.core.equations import inner_jaxprs
 from bootfit.models.elementary import divide
-from bootfit.models.structure import CALLS, GROWING, inner_jaxprs, rearranged, tames_overflow
+from bootfit.models.structure import CALLS, GROWING, rearranged, tames_overflow
 
 _ARITHMETIC = {"add", "sub", "mul", "div", "square", "integer_pow", "reduce_sum", "dot_general"}
 _ELEMENTWISE = {"add", "sub", "mul", "div", "neg", "abs", "max", "min", "exp", "log", "tanh", "pow"}

@@ -117,7 +117,7 @@ class Regression(Model):
         assert self.given is not None
         return self.given
 
-    @property
+    @cached_property
     def form(self) -> Form:  # type: ignore[override]
         given = self._given
         least_squares = self.likelihood == "york" and self.noise == Gaussian()

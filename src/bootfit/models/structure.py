@@ -1,13 +1,14 @@
 """What the trace of a user's function shows of its form."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from functools import reduce
 from operator import or_
 from typing import Any
 
-import jax
 import numpy as np
 from jax.extend import core as jaxprs
+
+from bootfit.core.equations import inner_jaxprs
 
 CALLS = {"jit", "eval_jaxpr"}
 #: Operations whose result can overflow, and those that can make an infinity finite again.
@@ -30,23 +31,6 @@ _SUMS |= {
     "unstack",
 }
 _PRODUCTS = {"mul", "dot_general", "conv_general_dilated"}
-
-
-def compound(equation: Any) -> Any:
-    """An operation such as ``custom_root``, which JAX keeps whole until it compiles; or None."""
-    return equation.params.get("_prim")
-
-
-def inner_jaxprs(equation: Any) -> list[Any]:
-    options = jax.tree.leaves((compound(equation) or equation).params)
-    return [entry for entry in options if isinstance(entry, jaxprs.Jaxpr)]
-
-
-def all_equations(jaxpr: Any) -> Iterator[Any]:
-    for equation in jaxpr.eqns:
-        yield equation
-        for inner in inner_jaxprs(equation):
-            yield from all_equations(inner)
 
 
 def linear_inputs(jaxpr: Any, among: Iterable[int]) -> tuple[int, ...]:

@@ -12,10 +12,11 @@ import numpy as np
 from jax.extend import core as jaxprs
 from jax.extend.core import primitives
 
+from bootfit.core.equations import all_equations, compound, inner_jaxprs
 from bootfit.core.objective import STATIC
 from bootfit.errors import InputError
 from bootfit.models.evaluation import evaluate
-from bootfit.models.structure import all_equations, compound, depends_through, inner_jaxprs
+from bootfit.models.structure import depends_through
 
 _NUMPY_MISTAKES = (jax.errors.TracerArrayConversionError, jax.errors.ConcretizationTypeError)
 #: How tracing fails when a function is handed a number where it expects a vector, or the reverse.

@@ -11,7 +11,7 @@ from jax import Array
 from jax.custom_derivatives import SymbolicZero
 from jax.extend.core import jaxpr_as_fun
 
-from bootfit.models.structure import all_equations
+from bootfit.core.equations import all_equations
 from bootfit.models.tracing import WRONG_SHAPE, Traced
 
 #: Rows on which a function is tried all at once; no array of its own is likely to have this length.

@@ -9,9 +9,9 @@ import jax
 import numpy as np
 from numpy.typing import ArrayLike
 
+from bootfit.batch.chunks import select
 from bootfit.batch.designs import Scheme
 from bootfit.batch.devices import Devices, Placement
-from bootfit.batch.job import select
 from bootfit.batch.run import Run
 from bootfit.core import blocks
 from bootfit.core.data import Data

@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from bootfit.batch.chunks import select
 from bootfit.batch.devices import to_host
-from bootfit.batch.job import select
 from bootfit.inference.peaks import Peak, find_peaks
 from bootfit.results.fit import Fit
 

@@ -7,8 +7,9 @@ from typing import Any
 import jax
 import numpy as np
 
+from bootfit.batch.chunks import concatenate, pad_lanes, select
 from bootfit.batch.devices import to_host
-from bootfit.batch.job import Job, concatenate, pad_lanes, select
+from bootfit.batch.job import Job
 from bootfit.inputs.shapes import split
 from bootfit.models.rows import serial_correlation
 from bootfit.models.structure import WAVES, linear_inputs

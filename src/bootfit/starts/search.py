@@ -5,8 +5,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from bootfit.batch.chunks import concatenate
 from bootfit.batch.devices import double_precision, to_host
-from bootfit.batch.job import Job, concatenate
+from bootfit.batch.job import Job
 from bootfit.batch.programs import Searches
 from bootfit.batch.run import Run
 from bootfit.batch.searches import Fits, search_all, solve_all
