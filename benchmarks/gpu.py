@@ -12,6 +12,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import peers
+from gpu_jobs import JOBS
 from workloads import disagreement, line, values, warm, with_variances
 
 import bootfit
@@ -59,6 +60,19 @@ def print_floors(size):
         print(f"floors for {job}/s: arithmetic {arithmetic:.2g}, memory {memory:.2g}")
 
 
+def print_jobs(share):
+    """Each job on the card and on its host's cores, with a smaller one to compare the answers."""
+    print("| job | per second | on the host's CPU | ratio | most apart |\n" + "|---" * 5 + "|")
+    for name, job in JOBS.items():
+        count, few = (max(int(job.count * share / part), 20) for part in (1, 50))
+        rate, small = count / warm(job.prepared(count), 2), job.prepared(few)
+        on_cpu = few / warm(partial(small, devices="cpu"), 1)
+        (ours, _), (theirs, errors) = map(job.answers, (small(), small(devices="cpu")))
+        assert np.array_equal(np.isnan(ours), np.isnan(theirs))
+        apart = np.nanmax(abs(ours - theirs) / errors)
+        print(f"| {name} | {rate:.2g} | {on_cpu:.2g} | {rate / on_cpu:,.1f}× | {apart:.0e} |")
+
+
 def main(rehearse):
     jax.config.update("jax_enable_x64", True)
     if jax.default_backend() != "gpu" and not rehearse:
@@ -87,6 +101,7 @@ def main(rehearse):
     ours = fit_spots(sets)
     apart = disagreement(values(ours.params).T, marquardt()[0], values(ours.stderr).T)
     print(f"jaxopt: {count / warm(marquardt, 2):.2g} spots/s with transfers; {apart:.0e} apart")
+    print_jobs(1e-3 if rehearse else 1)
 
 
 if __name__ == "__main__":

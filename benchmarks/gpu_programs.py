@@ -15,10 +15,9 @@ from math import prod
 from pathlib import Path
 
 import numpy as np
-import workloads
+from gpu_jobs import JOBS, Batch
 from jax.experimental import topologies
 
-import bootfit
 from bootfit.batch import devices
 from bootfit.batch.designs import Scheme
 from bootfit.batch.replicates import ReplicateSource
@@ -77,44 +76,14 @@ class Pretend(devices.Placement):
         return devices.to_host(devices.Placement.choose().launch(function, shared, lanes, **static))
 
 
-def replicates(fit, method="pairs"):
-    def work(job):
-        only = np.zeros(1, int)
-        ReplicateSource(job, fit._solved.fits, Scheme(method), 10**9, only, 1, {0: False}).solve(
-            range(1)
-        )
-
-    return fit, work
-
-
-def plane(predictors):
-    rng = np.random.default_rng(0)
-    x, errors = rng.normal(0, 5, (predictors, 100)), rng.uniform(0.5, 1.5, (predictors + 1, 100))
-    y = x.sum(0) + rng.normal(0, 3, 100)
-    return replicates(bootfit.fit_plane(list(x), y, list(errors[1:]), errors[0]))
-
-
-def surface():
-    x, y, z = np.random.default_rng(0).normal(size=(3, 1000))
-    return replicates(bootfit.fit_surface(x, y, z, 6), "wild")
-
-
-def peaks():
-    sets = workloads.peaks(400_000)
-    options = {"start": workloads.PEAK_START, "yerr": workloads.PEAK_ERROR}
-    fit = bootfit.fit_curve(workloads.peak, workloads.PEAK_X, sets, **options)
-    return fit, lambda job: solve_all(job, Run(job.placement))
-
-
-JOBS = {
-    "line-100": lambda: replicates(bootfit.fit_line(*workloads.line(100))),
-    "line-10000": lambda: replicates(bootfit.fit_line(*workloads.line(10**4))),
-    "line-1000000": lambda: replicates(bootfit.fit_line(*workloads.line(10**6))),
-    **{f"plane-{count}": lambda count=count: plane(count) for count in (2, 3, 10)},
-    "wild-surface": surface,
-    "peaks": peaks,
-    "30-parameters": lambda: replicates(workloads.Spectrum(10, 600).fit()),
-}
+def main_work(kind):
+    """A fit, and the call on its job that launches the main program."""
+    if isinstance(kind, Batch):
+        batch = kind.prepared(min(kind.count, 400_000))()
+        return batch, lambda job: solve_all(job, Run(job.placement))
+    fit, only = kind.make(), np.zeros(1, int)
+    given = fit._solved.fits, Scheme(kind.method), 10**9, only, 1, {0: False}
+    return fit, lambda job: ReplicateSource(job, *given).solve(range(1))
 
 
 class Program:
@@ -167,7 +136,7 @@ def written(kernels):
 
 
 def report(name, card, dump):
-    fit, work = JOBS[name]()
+    fit, work = main_work(JOBS[name])
     job = replace(fit._solved.job, placement=Pretend(card))
     with devices.double_precision(), tempfile.TemporaryDirectory() as folder:
         try:

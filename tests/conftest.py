@@ -8,7 +8,7 @@ import pytest
 
 REFERENCE = Path(__file__).resolve().parents[2] / "shared" / "data"
 # Tests spend most of their time compiling. Those that ask for ``optimised`` compile as users do.
-QUICK = "--xla_backend_optimization_level=1 --xla_llvm_disable_expensive_passes=true"
+QUICK = "--xla_backend_optimization_level=0 --xla_llvm_disable_expensive_passes=true"
 os.environ.setdefault("XLA_FLAGS", QUICK)
 
 

@@ -3,6 +3,7 @@
 import itertools
 import os
 from dataclasses import replace
+from functools import partial
 
 import independent
 import jax
@@ -13,7 +14,7 @@ from independent import simulate, values
 from pytest import approx
 
 from bootfit import InputError, core, fit_line, models
-from bootfit.core import compiler
+from bootfit.core import compiler, threads
 
 X, Y, DX, DY = simulate(16, 1)
 U, W = np.cos(X), np.linspace(0.5, 2, 16)
@@ -232,6 +233,23 @@ def test_the_core_has_the_errors_of_the_fit_functions(float64, given):
     replicates = core.bootstrap(jax.random.key(0), model, data, solution, 1000, method)
     wanted = fit.bootstrap(method=method).stderr["slope"]
     assert replicates.params["slope"].std() == approx(wanted, rel=0.12)
+
+
+def test_replicates_on_threads_are_those_of_one_program(float64, monkeypatch):
+    monkeypatch.setattr(threads, "cores", lambda: 3)
+    model, data = models.Line("vertical"), core.Data(*simulate(200, 1))
+    resample = partial(core.bootstrap, jax.random.key(1), model, data, n=1000)
+    solution = core.solve(model, data)
+    apart, whole = resample(solution), jax.jit(resample)(solution)
+    assert apart.ok.all() and apart.deviance.dtype == np.float64
+    for ours, theirs in zip(*map(jax.tree.leaves, (apart, whole)), strict=True):
+        assert np.asarray(ours) == approx(np.asarray(theirs), rel=1e-7, abs=1e-9)
+
+
+def test_relative_errors_for_too_many_variables_are_refused():
+    data = core.Data((X, U), Y, (core.Relative(0.1),) * 3, DY)
+    with pytest.raises(InputError, match="x has 2 variables, but xerr has 3"):
+        core.solve(models.Plane(), data)
 
 
 def test_deviance_at_any_parameters(float64):

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bootfit.command.arguments import ERROR_FORMS
-from bootfit.command.columns import FLAGS, Columns, constant_in, masked
+from bootfit.command.columns import FLAGS, Columns, constant_in
 from bootfit.core.data import Data, Relative
 from bootfit.errors import InputError
 from bootfit.files import Table
@@ -89,7 +89,7 @@ def without_cells(
 def add_axis(
     columns: Columns, axis: Axis, value: Column, errors: dict[str, Any], log: bool, sigmas: float
 ) -> None:
-    name, unit, values = value.name, value.unit, masked(value)
+    name, unit, values = value.name, value.unit, value.masked
     error_name = " and ".join(column.name for column in errors.values())
     shares = [
         key for key in axis.errors.values() if key.endswith("%") and constant_in(key) is not None
@@ -113,7 +113,7 @@ def add_axis(
             elif shares:
                 error = Relative(constant_in(shares[0]) / sigmas)  # type: ignore[operator]
             elif "error" in errors:
-                error = masked(error_in_unit(errors["error"], value))
+                error = error_in_unit(errors["error"], value).masked
             else:
                 error = symmetric_error(column, **errors) if errors else None
     except InputError as refusal:

@@ -58,8 +58,4 @@ def numbers_in(table: Table, key: str, unused: Any = False) -> Column:
         column = Column(key, np.full(table.n_rows, constant), name=f"constant {key}")
     else:
         column = read_column(f"column {table.name(key)!r}", key, table)
-    return replace(column, mask=np.ma.getmaskarray(masked(column)) | unused)
-
-
-def masked(column: Column) -> np.ma.MaskedArray:
-    return np.ma.array(column.values, mask=column.mask is not None and column.mask)
+    return replace(column, mask=np.ma.getmaskarray(column.masked) | unused)

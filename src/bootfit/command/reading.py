@@ -9,7 +9,7 @@ import numpy as np
 
 from bootfit.command.arguments import ERROR_FORMS
 from bootfit.command.axes import Axis, add_axis, flag_of, logged_roles, named_axes, without_cells
-from bootfit.command.columns import FLAGS, LABELS, Columns, constant_in, masked, numbers_in
+from bootfit.command.columns import FLAGS, LABELS, Columns, constant_in, numbers_in
 from bootfit.core.data import Relative
 from bootfit.errors import InputError
 from bootfit.files import Table, holds_image, read_image, read_table
@@ -50,7 +50,7 @@ def read(args: Namespace) -> Columns:
     for role, key in (keys | groups).items():
         if role in NUMBERS + ENDS:
             column = numbers_in(table, key)
-            columns.add(role, column.name, masked(column))
+            columns.add(role, column.name, column.masked)
         elif role in FLAGS:
             columns.add(role, table.name(key), _flags(table, key, role))
         else:
@@ -67,7 +67,7 @@ def read(args: Namespace) -> Columns:
         errors = {form: numbers_in(table, key, unused) for form, key in axis.errors.items()}
         # A limit may be any number, and its error any placeholder.
         for column in () if NO_SENTINEL in args.missing else (value, *errors.values()):
-            measured = np.ma.masked_where(limits, masked(column))
+            measured = np.ma.masked_where(limits, column.masked)
             _refuse_sentinel(measured, f"column {column.name!r}", table.locate)
         add_axis(columns, axis, value, errors or own, axis.role in logged, args.sigmas)
     if args.sigmas != 1 and not any(role.endswith("err") for role in columns) and not args.invert:

@@ -61,6 +61,14 @@ class Data:
     xshare: Any = None
     yshare: Any = None
 
+    @property
+    def has_x_errors(self) -> bool:
+        return bool(jax.tree.leaves((self.xerr, self.cov)))
+
+    @property
+    def is_censored(self) -> bool:
+        return bool(jax.tree.leaves((self.upper, self.lower, self.truncated)))
+
 
 class Relative(NamedTuple):
     """An error of √(floor² + (share × true value)²)."""

@@ -8,7 +8,8 @@ import jax
 
 from bootfit.core.data import Data
 from bootfit.errors import InputError
-from bootfit.fitting.common import Options, Reader, solve
+from bootfit.fitting.jobs import solve
+from bootfit.fitting.options import Options, Reader
 from bootfit.inputs.dates import epoch_of
 from bootfit.inputs.variables import about
 from bootfit.models.base import Model

@@ -8,7 +8,8 @@ import numpy as np
 from bootfit import models
 from bootfit.core.data import Data
 from bootfit.errors import InputError
-from bootfit.fitting.common import Reader, RegressionOptions, solve
+from bootfit.fitting.jobs import solve
+from bootfit.fitting.options import Reader, RegressionOptions
 from bootfit.inputs.variables import about
 from bootfit.results.polynomial import PolynomialFit
 

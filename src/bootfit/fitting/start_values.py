@@ -55,22 +55,18 @@ def named_start(f: Any, given: Any, fixed: Mapping[str, Any] | None) -> dict[str
     return {name: given.get(name) for name in names if name in given or name in missing}
 
 
-def closed_bounds(start: Mapping[str, Any], bounds: Any) -> dict[str, tuple[Any, Any]]:
-    """With an infinity in place of None."""
+def completed(
+    start: Mapping[str, Any], bounds: Any
+) -> tuple[dict[str, Any], dict[str, tuple[Any, Any]], tuple[str, ...]]:
+    """The starts and the bounds with numbers in place of None, and the names that had no start."""
     if not start:
         raise InputError("start is empty; give a value for each parameter to fit")
-    given = pairs("bounds", bounds, "(0, None)") or {}
-    return {
+    closed = {
         name: (-np.inf if low is None else low, np.inf if high is None else high)
-        for name, (low, high) in given.items()
+        for name, (low, high) in (pairs("bounds", bounds, "(0, None)") or {}).items()
     }
-
-
-def completed(start: Mapping[str, Any], bounds: Any) -> tuple[dict[str, Any], tuple[str, ...]]:
-    """The starts with 1, or a value within the bounds, in place of None; and the names of those."""
-    limits = closed_bounds(start, bounds)
-    unknown = tuple(name for name, value in start.items() if value is None)
-    return {**start, **{n: _placeholder(*limits.get(n, (0, 2))) for n in unknown}}, unknown
+    unknown = {n: _placeholder(*closed.get(n, (0, 2))) for n in start if start[n] is None}
+    return {**start, **unknown}, closed, tuple(unknown)
 
 
 def _placeholder(low: Any, high: Any) -> np.ndarray:

@@ -13,9 +13,10 @@ from bootfit.batch.devices import double_precision
 from bootfit.batch.job import Job
 from bootfit.core.data import Data, Relative
 from bootfit.errors import InputError
-from bootfit.fitting.common import Options, Reader, RegressionOptions, make_job, run_job
+from bootfit.fitting.jobs import make_job, run_job
+from bootfit.fitting.options import Options, Reader, RegressionOptions
 from bootfit.fitting.settings import pairs
-from bootfit.fitting.start_values import closed_bounds, completed, named_start
+from bootfit.fitting.start_values import completed, named_start
 from bootfit.inputs.columns import Column, column_names, map_in_order, names_columns
 from bootfit.inputs.dataset import row_type
 from bootfit.inputs.variables import from_one_date
@@ -88,11 +89,11 @@ def fit_curve(
     read = Reader(options)
     y = read.variable("y", y)
     f = _function(f, x)
-    start, unknown = completed(named_start(f, start, fixed), bounds)
+    start, bounds, unknown = completed(named_start(f, start, fixed), bounds)
     if scatter and "scatter" in start:
         raise InputError("f has a parameter named scatter, so scatter=True cannot add one")
     choices = {"likelihood": likelihood, **read.choices()}
-    model = models.Curve(f, start, closed_bounds(start, bounds), fixed, bool(scatter), **choices)
+    model = models.Curve(f, start, bounds, fixed, bool(scatter), **choices)
 
     def job_for(x: Any, xerr: Any) -> Job:
         variables = from_one_date(read.tree("x", x), origin)
@@ -158,9 +159,9 @@ def fit_likelihood(
         start = dict.fromkeys(start)
     if not isinstance(start, Mapping):
         raise InputError('start must give the parameters by name, as in {"rate": 1.0}')
-    start, unknown = completed(start, bounds)
+    start, bounds, unknown = completed(start, bounds)
     priors, read = pairs("priors", priors, "(1.5, 0.03)"), Reader(options, Options)
-    model = models.Likelihood(log_prob, start, closed_bounds(start, bounds), fixed, priors=priors)
+    model = models.Likelihood(log_prob, start, bounds, fixed, priors=priors)
     columns = read.tree("rows", rows)
 
     def job_for(columns: Any) -> Job:

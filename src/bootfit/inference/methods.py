@@ -55,7 +55,7 @@ def _estimator(solved: Solved) -> str:
     model, columns = solved.job.model, solved.job.dataset.columns
     if model.likelihood == "orthogonal":
         return "maximum likelihood, with any scatter at right angles to it"
-    if not jax.tree.leaves((columns.xerr, columns.cov)):
+    if not columns.has_x_errors:
         return "least squares" if solved.form.least_squares else "maximum likelihood"
     if model.likelihood == "york" and (getattr(model, "adjusts", False) or model.mean.straight):  # type: ignore[union-attr]
         return "orthogonal distance regression, weighted by the errors on every axis"

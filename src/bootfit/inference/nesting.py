@@ -151,9 +151,7 @@ def same(one: Any, other: Any) -> bool:
     """Whether two columns, arrays or trees of them hold the same numbers."""
 
     def values(leaf: Any) -> np.ndarray:
-        if not isinstance(leaf, Column):
-            return np.asarray(leaf, float)
-        return np.where(False if leaf.mask is None else leaf.mask, np.nan, leaf.values)
+        return leaf.filled if isinstance(leaf, Column) else np.asarray(leaf, float)
 
     firsts, seconds = (list(map(values, jax.tree.leaves(tree))) for tree in (one, other))
     try:
@@ -180,7 +178,7 @@ def require_same_noise(pair: Pair) -> None:
         matches = [same(error, its) for theirs, its in _x_errors(full) if same(x, theirs)]
         if not any(matches) and (matches or jax.tree.leaves(error)):
             raise NotNested("they were given different errors in x")
-    if jax.tree.leaves((one.xerr, one.cov)):
+    if one.has_x_errors:
         # York's equations are the conditional score's, with no scatter.
         kinds = {solved.job.model.likelihood.replace("york", "conditional") for solved in pair}
         if len(kinds) > 1:

@@ -9,6 +9,7 @@ from bootfit.batch import statistics
 from bootfit.core.status import Flag, Status
 from bootfit.inference.solved import Solved
 from bootfit.inputs.columns import Column
+from bootfit.inputs.dataset import measured_rows
 from bootfit.inputs.dates import disguised_date, epoch_of
 from bootfit.inputs.sentinels import find_sentinel
 from bootfit.models.rows import by_axis
@@ -121,7 +122,7 @@ def _sentinels(solved: Solved) -> Iterator[str]:
     if dataset.shape or not solved.ok[0]:
         return
     data = dataset.take(np.zeros(1, int))
-    measured = (data.weights > 0) & ~np.any(jax.tree.leaves((data.upper, data.lower)), 0)
+    measured = measured_rows(data)
     columns = jax.tree.leaves((dataset.columns.x, dataset.columns.y))
     for column, values in zip(columns, jax.tree.leaves((data.x, data.y)), strict=True):
         if (code := find_sentinel(values[measured])) is not None:

@@ -67,14 +67,7 @@ def read_points(solved: Solved, given: tuple[Any, ...]) -> list[np.ndarray]:
         read = [_read(c.argument, value) for c, value in zip(columns, given, strict=True)]
     converted = [in_unit(new, old.unit, "the data") for new, old in zip(read, columns, strict=True)]
     try:
-        return list(
-            np.broadcast_arrays(
-                *(
-                    np.where(False if c.mask is None else c.mask, np.nan, c.values.astype(float))
-                    for c in converted
-                )
-            )
-        )
+        return list(np.broadcast_arrays(*(column.filled for column in converted)))
     except ValueError:
         raise InputError(f"the variables' shapes differ: {[c.shape for c in converted]}") from None
 

@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from numbers import Integral
 from typing import Any, Self
 
-import jax
 import numpy as np
 
 from bootfit.core.data import Data, Relative
@@ -13,6 +12,7 @@ from bootfit.inference import bands, corrections
 from bootfit.inference.intervals import normal_quantile
 from bootfit.inference.solved import Solved
 from bootfit.inputs.columns import Column, MeasuredColumn, in_unit, read_column, read_variable
+from bootfit.inputs.dataset import measured_rows
 from bootfit.inputs.relative import read_relative
 from bootfit.inputs.units import error_in_unit
 from bootfit.inputs.variables import with_cells_used
@@ -43,7 +43,7 @@ class Readings:
                 own = with_cells_used(Data(y=column), None).yerr
                 yerr = error_in_unit(own, in_unit(column, dataset.columns.y.unit, "y")).values
         column = in_unit(column, dataset.columns.y.unit, "the data")
-        column = Column("y", _filled(column), unit=dataset.columns.y.unit)
+        column = Column("y", column.filled, unit=dataset.columns.y.unit)
         shape = column.shape[-1:] if dataset.shape else column.shape
 
         def spread(argument: str, values: Any) -> np.ndarray:
@@ -118,18 +118,14 @@ def _error_scale(solved: Solved) -> np.ndarray:
     return _each(solved.fits.get("error_scale", 1))
 
 
-def _filled(column: Column) -> np.ndarray:
-    return np.where(False if column.mask is None else column.mask, np.nan, column.values * 1.0)
-
-
 def _given_error(yerr: Any, y: Column) -> tuple[np.ndarray, np.ndarray]:
     """The floor and the share."""
     share = np.zeros(())
     if isinstance(yerr, Relative):
         shares = read_relative("yerr", yerr, y, None).share
         assert shares is not None
-        yerr, share = yerr.floor, _filled(shares)
-    floor = _filled(error_in_unit(read_column("yerr", yerr), y))
+        yerr, share = yerr.floor, shares.filled
+    floor = error_in_unit(read_column("yerr", yerr), y).filled
     if np.any(floor < 0):
         raise InputError("yerr is negative; give its size")
     return floor, share
@@ -141,7 +137,7 @@ def _error_of_rows(solved: Solved) -> tuple[np.ndarray, np.ndarray] | None:
 
     def common(of: Any) -> np.ndarray:
         def summarise(data: Data) -> np.ndarray:
-            measured = (data.weights > 0) & ~np.any(jax.tree.leaves((data.upper, data.lower)), 0)
+            measured = measured_rows(data)
             variance = data.cov[..., -1, -1] if data.cov is not None else _squared(data.yerr)
             values = np.ma.array(of(data, variance) + 0 * data.y, mask=~measured)
             # Taking a share's part from the variance leaves rounding of the variance's size.

@@ -115,7 +115,7 @@ def _maximise_one_likelihood(pair: Pair) -> np.ndarray:
     models = [solved.job.model for solved in pair]
     unsuited = nesting.scatter_count(pair) > 0 or bool(full.form.n_mean and models[1].priors)
     unsuited |= pair.joint and simple.fits_scatter != full.fits_scatter
-    if any(map(_has_x_errors, pair)):
+    if any(solved.job.dataset.columns.has_x_errors for solved in pair):
         # These deviances may include that of x, which must then be the same x.
         sizes = [len(jax.tree.leaves(solved.job.dataset.columns.x)) for solved in pair]
         differ = sizes[0] != sizes[1] or pair.pooled or models[0].kind != models[1].kind
@@ -130,11 +130,6 @@ def _maximise_one_likelihood(pair: Pair) -> np.ndarray:
     if not full.form.n_mean and each.any():
         raise NotNested("with unequal weights, the ratio of your likelihoods has no known law")
     return ~each
-
-
-def _has_x_errors(solved: Solved) -> bool:
-    columns = solved.job.dataset.columns
-    return bool(jax.tree.leaves((columns.xerr, columns.cov)))
 
 
 def of_whole(pair: Pair, solved: Solved, values: np.ndarray) -> np.ndarray:
@@ -162,10 +157,9 @@ def _likelihood_ratio(pair: Pair) -> _Drop:
 def _minimised(solved: Solved, with_scatter: bool) -> np.ndarray:
     """What the fit made least, without the constants that differ from one model to another."""
     fits, columns = solved.fits, solved.job.dataset.columns
-    if _has_x_errors(solved) or solved.form.estimates_noise or not solved.form.n_mean:
+    if columns.has_x_errors or solved.form.estimates_noise or not solved.form.n_mean:
         return fits["deviance"]
-    cut = jax.tree.leaves((columns.upper, columns.lower, columns.truncated))
-    if with_scatter or cut or solved.job.model.noise != Gaussian():
+    if with_scatter or columns.is_censored or solved.job.model.noise != Gaussian():
         return -2 * goodness.log_likelihood(solved)
     return solved.n * fits["params"][:, -1] ** 2 if solved.fits_scatter else goodness.chi2(solved)
 

@@ -5,7 +5,6 @@ This serves where the estimate maximises no one likelihood, and to share a test 
 
 from typing import NamedTuple
 
-import jax
 import numpy as np
 
 from bootfit.batch import statistics
@@ -60,8 +59,7 @@ def shortfall(solved: Solved) -> np.ndarray:
     Without this factor a test of few rows would reject far too rarely.
     """
     columns, at_zero = solved.job.dataset.columns, solved.flagged(Flag.SCATTER_AT_ZERO)
-    cut = jax.tree.leaves((columns.upper, columns.lower, columns.truncated))
-    if cut or solved.robust or not (solved.fits_scatter and at_zero.any()):
+    if columns.is_censored or solved.robust or not (solved.fits_scatter and at_zero.any()):
         return np.ones(len(at_zero))
     squares, n = solved.at_optima(statistics.sum_of_squares), solved.n
     if "scatter" in solved.job.shared:

@@ -32,6 +32,15 @@ class Column:
         return self.values.shape[: self.values.ndim - self.inner]
 
     @property
+    def masked(self) -> np.ma.MaskedArray:
+        return np.ma.array(self.values, mask=self.mask is not None and self.mask)
+
+    @property
+    def filled(self) -> np.ndarray:
+        """As floats, with NaN in the gaps."""
+        return np.where(self.mask is not None and self.mask, np.nan, self.values.astype(float))
+
+    @property
     def title(self) -> str:
         named = self.name and self.name != self.argument and repr(self.name) not in self.argument
         return f"{self.argument} (column {self.name!r})" if named else self.argument
@@ -163,9 +172,7 @@ def _stack(argument: str, entries: Any, inner: int) -> Column:
     earliest = [part.unit for part in parts if epoch_of(part.unit)]
     unit = min(earliest, default=parts[0].unit)
     parts = [in_unit(part, unit, "its first entry") for part in parts]
-    stacked = np.ma.stack(
-        [np.ma.array(part.values, mask=part.mask is not None and part.mask) for part in parts]
-    )
+    stacked = np.ma.stack([part.masked for part in parts])
     return Column(argument, stacked.data, mask_of(stacked), parts[0].unit, inner=inner)
 
 

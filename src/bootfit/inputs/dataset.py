@@ -244,3 +244,8 @@ class Dataset(CheckedRows):
 def row_type(column: Column) -> Any:
     """Whole numbers stay whole for a user's likelihood, which may index with them."""
     return {"b": bool, "f": float}.get(column.values.dtype.kind, np.int64)
+
+
+def measured_rows(data: Data) -> np.ndarray:
+    """Among ``take``'s rows, those that are in use and are no limits."""
+    return (data.weights > 0) & ~np.any(jax.tree.leaves((data.upper, data.lower)), 0)

@@ -55,7 +55,7 @@ def read_relative(argument: str, error: Relative, of: Column, table: Any) -> Rel
         raise InputError(f"{share.title} is in {share.unit}; give a plain number, as 0.05 for 5%")
     share = replace(share, values=share.values / (100 if share.unit else 1), unit="")
     for part in (share, floor):
-        if np.any(np.ma.array(part.values, mask=part.mask is not None and part.mask) < 0):
+        if np.any(part.masked < 0):
             raise InputError(f"{part.title} is negative; give its size")
     try:
         values = np.hypot(floor.values, share.values * of.values)

@@ -35,7 +35,7 @@ class Given(NamedTuple):
         by_row = [e for e in plain if np.shape(e)[-1:] not in ((), (1,))]
         return cls(
             errors=bool(entries) or data.cov is not None or data.ycov is not None,
-            x_errors=bool(jax.tree.leaves((data.xerr, data.cov))),
+            x_errors=data.has_x_errors,
             uneven_errors=len(by_row) > len(shares) or data.cov is not None,
             relative=len(plain) < len(entries) or bool(shares),
             limits=data.upper is not None or data.lower is not None,

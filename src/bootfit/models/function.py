@@ -88,7 +88,7 @@ class FunctionMean(UserCode, Mean):  # type: ignore[override, misc]
                 f"f must return one number for each of the {length} points{self._arrays}, but "
                 f"returns shape {whole.shape}"
             )
-        if jax.tree.leaves((data.xerr, data.cov)):
+        if data.has_x_errors:
             raise InputError(
                 "f's value at one x depends on the other points, so it cannot take xerr"
             )
