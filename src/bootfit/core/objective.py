@@ -115,8 +115,12 @@ class Objective(ABC):
         """Whether the rows' errors may depend on the answer."""
         return False
 
-    def with_error_laws(self, theta: Array, sample: Sample) -> Self:
-        """With the part of ``with_errors_at`` done that is the same for any θ nearby."""
+    def search_errors(self, theta: Array, sample: Sample) -> Any:
+        """Which laws the errors follow: a verdict that holds for any θ nearby."""
+        return None
+
+    def with_error_laws(self, verdict: Any, sample: Sample) -> Self:
+        """With those laws fitted, so that ``with_errors_at`` need not look for them."""
         return self
 
     def with_errors_at(self, theta: Array | None, sample: Sample) -> tuple[Self, Sample]:

@@ -22,7 +22,7 @@ from bootfit.core.optimum import Optimum, describe, prepare
 from bootfit.core.refine import solve_replicates
 from bootfit.core.resample import OF_ROWS, Design, default_method, draw
 from bootfit.core.search import Minimum
-from bootfit.core.settling import settled_minimum
+from bootfit.core.settling import Moved, settled_minimum
 from bootfit.core.solvers import StockSolver
 from bootfit.core.status import Status, first_failure
 from bootfit.core.sums import expand_densely, total_deviance, value_from
@@ -269,12 +269,13 @@ def _standard_errors(objective: Objective, sample: Sample, theta: Array) -> Arra
 
 
 def _differentiable(
-    objective: Objective, sample: Sample, minimum: Minimum, moved: Sample | None = None
+    objective: Objective, sample: Sample, minimum: Minimum, moved: Moved | None = None
 ) -> Solution:
-    found = describe(*lax.stop_gradient((objective, moved or sample)), minimum)
+    moved = moved or Moved(sample)
+    found = describe(*lax.stop_gradient((objective, moved.sample)), minimum)
     ok = found.status == Status.OK
     objective, sample = cut_unless(ok, (objective, sample))
-    objective = objective.with_error_laws(found.theta, sample)
+    objective = objective.with_error_laws(moved.verdict, sample)
     theta = following(objective, sample, found.theta)
     params = objective.params(theta)
     objective, sample = objective.with_errors_at(theta, sample)

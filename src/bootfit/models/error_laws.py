@@ -105,6 +105,13 @@ class _Axis(NamedTuple):
         return self.weights * self.centred(columns) @ self.centred(columns).T
 
 
+class Verdict(NamedTuple):
+    """For each axis that was searched: its law's terms, and how fully the errors follow it."""
+
+    chosen: Array
+    extent: Array
+
+
 class Found(NamedTuple):
     """For each axis that was searched, with those on the last axis but for ``axes``."""
 
@@ -129,15 +136,33 @@ def errors_vary_with_values(rows: Row, weights: np.ndarray) -> bool:
     return False
 
 
-def find(
+def search(
     laws: ErrorLaws, mean: ScaledMean, sample: Sample, fitted: Callable[[Row], TruePoint]
-) -> ErrorLaws:
+) -> Verdict | None:
     if not laws.sought or laws.found is not None:
-        return laws
-    sought, (observed, variances) = np.array(laws.sought), _unscaled(mean, sample.rows)
-    axes = _Axis.of(observed[sought], variances[sought], sample.rows, sample.weights)
+        return None
     values = mean.centre[:, None] + mean.scale[:, None] * jnp.stack(fitted(sample.rows).values)
-    return replace(laws, found=Found(axes, *jax.vmap(_law, out_axes=-1)(axes, values[sought])))
+    given = _axes(laws, mean, sample), values[np.array(laws.sought)]
+    return jax.vmap(_verdict)(*lax.stop_gradient(given))
+
+
+def fit(laws: ErrorLaws, mean: ScaledMean, sample: Sample, verdict: Verdict | None) -> ErrorLaws:
+    if verdict is None:
+        return laws
+    axes, (chosen, extent) = _axes(laws, mean, sample), verdict
+
+    def coefficients() -> Array:
+        return extent * jax.vmap(lambda axis, own: _law(_moments(axis), own), 0, 1)(axes, chosen)
+
+    # Most errors follow no law, and a law's derivatives cost more than the whole fit does.
+    none = jnp.zeros(chosen.T.shape, extent.dtype)
+    found = lax.cond(extent.any(), jax.checkpoint(coefficients, prevent_cse=False), lambda: none)
+    return replace(laws, found=Found(axes, found, extent))
+
+
+def _axes(laws: ErrorLaws, mean: ScaledMean, sample: Sample) -> _Axis:
+    sought, (observed, variances) = np.array(laws.sought), _unscaled(mean, sample.rows)
+    return _Axis.of(observed[sought], variances[sought], sample.rows, sample.weights)
 
 
 def _unscaled(mean: ScaledMean, rows: Row) -> tuple[Array, Array]:
@@ -200,14 +225,19 @@ def move(
     return Moved(moved_to(*last), extent, crosses)
 
 
-def _law(axis: _Axis, fitted: Array) -> tuple[Array, Array]:
-    """The coefficients of the terms by which the log error moves, and how fully it does."""
-    size = len(KNOTS) + 2
-    moments = axis.covariance(jnp.stack([*axis.terms(axis.values), axis.log_errors]))
-    chosen = _choose_terms(*lax.stop_gradient((moments, axis.weights.sum())))
-    law = solve_free(moments[:size, :size], moments[:size, size:], chosen)[0][:, 0]
-    extent = _extent(*lax.stop_gradient((axis, fitted, law, chosen)))
-    return extent * law, extent
+def _verdict(axis: _Axis, fitted: Array) -> Verdict:
+    moments = _moments(axis)
+    chosen = _choose_terms(moments, axis.weights.sum())
+    return Verdict(chosen, _extent(axis, fitted, _law(moments, chosen), chosen))
+
+
+def _moments(axis: _Axis) -> Array:
+    return axis.covariance(jnp.stack([*axis.terms(axis.values), axis.log_errors]))
+
+
+def _law(moments: Array, chosen: Array) -> Array:
+    """The coefficients of the terms by which the log error moves."""
+    return solve_free(moments[:-1, :-1], moments[:-1, -1:], chosen)[0][:, 0]
 
 
 def _extent(axis: _Axis, fitted: Array, law: Array, chosen: Array) -> Array:

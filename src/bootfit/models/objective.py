@@ -121,11 +121,15 @@ class RegressionObjective(RowLikelihood):
     def moves_errors(self) -> bool:
         return self.laws is not None
 
-    def with_error_laws(self, theta: Array, sample: Sample) -> Self:
+    def search_errors(self, theta: Array, sample: Sample) -> error_laws.Verdict | None:
         if self.laws is None:
-            return self
+            return None
         fitted = jax.vmap(partial(self.true_point, theta))
-        return replace(self, laws=error_laws.find(self.laws, self.mean, sample, fitted))
+        return error_laws.search(self.laws, self.mean, sample, fitted)
+
+    def with_error_laws(self, verdict: Any, sample: Sample) -> Self:
+        laws = self.laws and error_laws.fit(self.laws, self.mean, sample, verdict)
+        return replace(self, laws=laws)
 
     def with_errors_at(self, theta: Array | None, sample: Sample) -> tuple[Self, Sample]:
         settled = replace(self, laws=None)
@@ -133,7 +137,7 @@ class RegressionObjective(RowLikelihood):
             return settled, sample
         known = ~jnp.isnan(theta).any()
         fitted = jax.vmap(partial(self.true_point, theta))
-        laws = error_laws.find(self.laws, self.mean, sample, fitted)
+        laws = error_laws.fit(self.laws, self.mean, sample, self.search_errors(theta, sample))
         move = partial(error_laws.move, laws, self.mean, sample, fitted)
         if laws.shares or laws.found is None:
             moved = move()
