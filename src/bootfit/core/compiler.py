@@ -69,6 +69,14 @@ def stored(mask: Any) -> Any:
     return jnp.sqrt(mask.astype(jnp.float32)) > 0 if mask.ndim and for_cpu() else mask
 
 
+def stored_number(value: Any) -> Any:
+    """The same number for each row, worked out once.
+
+    XLA splits a loop that has many inputs, and each piece would work it out again.
+    """
+    return jax.lax.optimization_barrier(value) if vectorises() else value
+
+
 @cache
 def _known(*options: tuple[str, Any]) -> bool:
     try:

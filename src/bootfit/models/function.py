@@ -12,9 +12,11 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
+from bootfit.core import compiler
 from bootfit.core.data import Data, Sample, float_type
 from bootfit.core.objective import STATIC, Coordinates, Form
 from bootfit.core.status import Status
+from bootfit.core.sums import MOST_UNROLLED
 from bootfit.errors import InputError
 from bootfit.models.formula import Formula
 from bootfit.models.mean import Mean, ScaledMean
@@ -178,7 +180,8 @@ class ScaledFunction(ScaledMean):
         if self.bounded:
             theta = just_inside(theta, self.start, self.lower, self.upper)
         if self.grid is None:
-            return self.function(tuple(theta), tuple(x)).astype(self.lower.dtype)
+            value = self.function(tuple(theta), tuple(x)).astype(self.lower.dtype)
+            return compiler.stored_number(value) if len(theta) > MOST_UNROLLED else value
         function = self.function[len(self.grid[0])]
         return entry_of(function, jnp.asarray(theta), self.grid, x[0]).astype(self.lower.dtype)
 
