@@ -1,6 +1,7 @@
 """Weighted sums over rows: of any function, and of the deviance with its derivatives."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from itertools import batched
 from typing import Any
 
 import jax
@@ -15,6 +16,8 @@ from bootfit.core.objective import Coordinates, Expansion, Objective
 
 #: Up to this many coordinates, all derivatives are written out as scalars in one loop.
 MOST_UNROLLED = 9
+#: With many more sums than this, XLA stores every term of the loop and takes five times as long.
+MOST_SUMS = 36
 #: Rows × columns that a matrix product holds at once: in a CPU's cache, or on an accelerator.
 CPU_TILE, ACCELERATOR_TILE = 2**18, 2**25
 
@@ -22,7 +25,7 @@ CPU_TILE, ACCELERATOR_TILE = 2**18, 2**25
 def total(function: Callable[[Any], Any], sample: Sample) -> Any:
     """Σ weight × function(row), for a function that returns a pytree of scalars.
 
-    One reduction with many outputs compiles to a single loop that shares their common terms
+    A reduction with many outputs compiles to a single loop that shares their common terms
     and stores nothing per row, which is several times faster than a sum for each.
     """
     if len(sample.weights) > _tile_entries():
@@ -34,13 +37,19 @@ def total(function: Callable[[Any], Any], sample: Sample) -> Any:
         shapes = jax.eval_shape(lambda: total(function, first))
         return fold_tiles(add, jax.tree.map(jnp.zeros_like, shapes), sample, 16)
     terms, structure = jax.tree.flatten(jax.vmap(function)(sample.rows))
-    sums = lax.reduce(
-        [lax.mul(sample.weights, term.astype(sample.weights.dtype)) for term in terms],
-        [np.zeros((), sample.weights.dtype)] * len(terms),
+    weighted = [lax.mul(sample.weights, term.astype(sample.weights.dtype)) for term in terms]
+    loops = -(-len(terms) // MOST_SUMS)
+    groups = batched(weighted, -(-len(terms) // loops), strict=False)
+    return jax.tree.unflatten(structure, [*_sum_each(group) for group in groups])
+
+
+def _sum_each(terms: Sequence[Array]) -> Any:
+    return lax.reduce(
+        list(terms),
+        [np.zeros((), terms[0].dtype)] * len(terms),
         lambda left, right: [lax.add(a, b) for a, b in zip(left, right, strict=True)],
         (0,),
     )
-    return jax.tree.unflatten(structure, sums)
 
 
 def fold_tiles[Carry](
