@@ -133,6 +133,15 @@ def test_saving_and_pickling(joint, tmp_path):
         assert again.aic == approx(joint.aic)
 
 
+def test_one_group_reports_the_joint_criterion(tmp_path):
+    joint = fit_polynomial(T, GROUP + 2 * T + 0.1 * NOISE, 1, 0.1, by=GROUP, shared=["x"])
+    expected = 10 - 2 * stats.norm.logpdf(joint.residuals, scale=0.1).sum()
+    joint.save(tmp_path / "joint")
+    joint[2].save(tmp_path / "group")
+    for group in (joint[2], bootfit.load(tmp_path / "joint")[2], bootfit.load(tmp_path / "group")):
+        assert group.aic == approx(expected)
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [

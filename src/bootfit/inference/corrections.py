@@ -64,8 +64,8 @@ def corrected(job: Job, raw: Mapping[str, np.ndarray]) -> Solved:
         fits["sandwich_dof"] = solved.unit_dof(solved.jacobian)
     if not job.shared:
         return solved
-    # These are totals, which one group could not work out again by itself.
-    fits |= {"chi2": goodness.chi2(solved), "log_likelihood": goodness.log_likelihood(solved)}
+    # Once the other groups are each group's prior, they would count in its χ² again.
+    fits["chi2"] = goodness.chi2(solved)
     return Solved(replace(solved.job, others=(fits["others_design"], fits["others_centres"])), fits)
 
 

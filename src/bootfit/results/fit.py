@@ -142,8 +142,10 @@ class Fit(FittedMean, Presented):
         return self._pick(self._member(key))
 
     def _pick(self, member: int) -> Self:
-        fits = select(dict(self._solved.fits), np.s_[member : member + 1])
-        return type(self)(Solved(self._solved.job.member(member), fits))
+        job, fits = self._solved.job, dict(self._solved.fits)
+        if job.shared and job.has_code:  # a total, which one group could not work out by itself
+            fits["log_likelihood"] = goodness.log_likelihood(self._solved)
+        return type(self)(Solved(job.member(member), select(fits, np.s_[member : member + 1])))
 
     def _content(self) -> tuple[str, dict[str, Any]]:
         return storage.FIT, storage.content_of(self._solved)
