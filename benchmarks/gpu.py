@@ -60,16 +60,16 @@ def print_floors(size):
         print(f"floors for {job}/s: arithmetic {arithmetic:.2g}, memory {memory:.2g}")
 
 
-def print_jobs(share):
-    """Each job on the card and on its host's cores, with a smaller one to compare the answers."""
+def print_jobs(card_share, cpu_share):
+    """Each job on the card and on its host's cores, which take a smaller share to end sooner."""
     print("| job | per second | on the host's CPU | ratio | most apart |\n" + "|---" * 5 + "|")
     for name, job in JOBS.items():
-        count, few = (max(int(job.count * share / part), 20) for part in (1, 50))
+        count, few = (max(int(job.count * share), 20) for share in (card_share, cpu_share))
         rate, small = count / warm(job.prepared(count), 2), job.prepared(few)
         on_cpu = few / warm(partial(small, devices="cpu"), 1)
         (ours, _), (theirs, errors) = map(job.answers, (small(), small(devices="cpu")))
         assert np.array_equal(np.isnan(ours), np.isnan(theirs))
-        apart = np.nanmax(abs(ours - theirs) / errors)
+        apart = np.nanmax(abs(ours - theirs) / np.where(errors > 0, errors, 1))
         print(f"| {name} | {rate:.2g} | {on_cpu:.2g} | {rate / on_cpu:,.1f}× | {apart:.0e} |")
 
 
@@ -101,7 +101,7 @@ def main(rehearse):
     ours = fit_spots(sets)
     apart = disagreement(values(ours.params).T, marquardt()[0], values(ours.stderr).T)
     print(f"jaxopt: {count / warm(marquardt, 2):.2g} spots/s with transfers; {apart:.0e} apart")
-    print_jobs(1e-3 if rehearse else 1)
+    print_jobs(*((1e-3, 1e-3) if rehearse else (1, 0.1)))
 
 
 if __name__ == "__main__":
