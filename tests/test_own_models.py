@@ -189,6 +189,28 @@ def test_derivative_rules_are_told_apart(tmp_path, compilations):
     assert compilations == []
 
 
+def exp_by_loop(u):
+    """JAX has no reverse mode for this."""
+    return jax.lax.while_loop(
+        lambda state: state[0] < 2, lambda state: (state[0] + 1, state[1] ** 2), (0, jnp.exp(u / 4))
+    )[1]
+
+
+def test_a_curve_with_a_while_loop_gets_everything():
+    def answers(exp):
+        fit = fit_curve(partial(decay, exp=exp), T, DECAY, START, weights=1 + T)
+        return np.r_[values(fit.stderr), np.ravel(values(fit.bootstrap(30).samples))]
+
+    assert answers(exp_by_loop) == approx(answers(jnp.exp), rel=1e-4)
+
+
+def test_a_likelihood_with_a_while_loop():
+    fit = fit_likelihood(lambda p, t: p["rate"] - exp_by_loop(p["rate"]) * t, T, {"rate": 0.0})
+    indices = np.random.default_rng(0).integers(0, 30, (20, 30))
+    found = fit.bootstrap(indices=indices).samples["rate"]
+    assert found == approx(-np.log(T[indices].mean(1)), abs=1e-3)
+
+
 def test_roots_that_share_a_solver_are_told_apart():
     def with_equation(factor):
         def exp(u):

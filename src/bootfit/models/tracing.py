@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +16,8 @@ from jax.extend.core import primitives
 from bootfit.core.equations import all_equations, compound, inner_jaxprs
 from bootfit.core.objective import STATIC
 from bootfit.errors import InputError
-from bootfit.models.evaluation import evaluate
+from bootfit.models.evaluation import can_be_fenced, evaluate
+from bootfit.models.modes import in_both_modes
 from bootfit.models.structure import depends_through
 
 _NUMPY_MISTAKES = (jax.errors.TracerArrayConversionError, jax.errors.ConcretizationTypeError)
@@ -55,6 +57,21 @@ class Computation:
         """Whether the text and constants settle all that it does, in any process."""
         return not self.callbacks and all(map(_is_transparent, all_equations(self.jaxpr)))
 
+    @cached_property
+    def forward_only(self) -> bool:
+        """Whether it has derivatives in forward mode alone, as a ``while_loop`` has."""
+        jaxpr = self.jaxpr
+        if all(map(can_be_fenced, all_equations(jaxpr))) or _reverse_only(jaxpr):
+            return False
+        inputs = [*jaxpr.constvars, *jaxpr.invars]
+        shapes = [jax.ShapeDtypeStruct(v.aval.shape, v.aval.dtype) for v in inputs]
+        gradient = jax.grad(lambda values: evaluate(jaxpr, values, (), None).sum(), allow_int=True)
+        try:
+            jax.eval_shape(gradient, shapes)
+        except TypeError, ValueError, RuntimeError:
+            return True
+        return False
+
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
@@ -72,7 +89,15 @@ class Traced:
         inputs = [*jaxpr.constvars, *jaxpr.invars]
         typed = [jnp.asarray(v, i.aval.dtype) for v, i in zip(values, inputs, strict=True)]
         parameters = range(first, first + self.computation.n_parameters)
-        return evaluate(jaxpr, typed, parameters, self.hidden_zero)
+        if self.shape or not self.computation.forward_only:
+            return evaluate(jaxpr, typed, parameters, self.hidden_zero)
+
+        def of_vector(theta: jax.Array, *others: jax.Array) -> jax.Array:
+            return evaluate(jaxpr, [*others[:first], *theta, *others[first:]], parameters, None)
+
+        theta = jnp.stack(typed[first : parameters.stop])
+        others = *typed[:first], *typed[parameters.stop :]
+        return in_both_modes(of_vector, jax.jacfwd)((), theta, *others)
 
     @property
     def shape(self) -> tuple[int, ...]:

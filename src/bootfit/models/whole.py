@@ -8,10 +8,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jax.custom_derivatives import SymbolicZero
 from jax.extend.core import jaxpr_as_fun
 
 from bootfit.core.equations import all_equations
+from bootfit.models.modes import in_both_modes
 from bootfit.models.tracing import WRONG_SHAPE, Traced
 
 #: Rows on which a function is tried all at once; no array of its own is likely to have this length.
@@ -32,30 +32,7 @@ def entry_of(function: Traced, theta: Array, grid: tuple[Array, ...], place: Arr
         return traced(tuple(theta), others[: len(grid)])
 
     jacobian = jax.jacrev if function.reverse_only else jax.jacfwd
-    return _indexed(evaluate, jacobian)(place, theta, *grid, *function.closed_over)
-
-
-def _indexed(function: Callable[..., Array], jacobian: Callable[..., Any]) -> Callable[..., Array]:
-    @jax.custom_jvp
-    def entry(place: Array, *arguments: Array) -> Array:
-        # Empty sums tie the value to every argument. JAX mixes up the axes if it maps the rule's
-        # result and not the value, as it would for the constant Jacobian of a linear function.
-        values = function(*arguments)
-        return sum((jnp.ravel(a)[:0].sum(dtype=values.dtype) for a in arguments), values)[place]
-
-    def derivative(primals: tuple[Array, ...], tangents: tuple[Any, ...]) -> tuple[Array, Array]:
-        value = entry(*primals)
-        changes = [
-            jnp.tensordot(
-                _indexed(jacobian(function, k), jacobian)(*primals), tangent, tangent.ndim
-            )
-            for k, tangent in enumerate(tangents[1:])
-            if not isinstance(tangent, SymbolicZero)
-        ]
-        return value, sum(changes, jnp.zeros_like(value))
-
-    entry.defjvp(derivative, symbolic_zeros=True)
-    return entry
+    return in_both_modes(evaluate, jacobian)(place, theta, *grid, *function.closed_over)
 
 
 def mixes_rows(
