@@ -146,3 +146,17 @@ def test_hardest_nist_curves(reference, name):
         in_params, in_errors = nist_models.score(reference / "nist" / "nonlinear", name, start)
         assert in_params >= 8
         assert in_errors >= 3
+
+
+@pytest.mark.parametrize(
+    ("name", "trap"),
+    [
+        ("MGH09", [0.2291394, 63.453373, 63.427713, 25.82168]),
+        ("Thurber", [1291.826, 1855.504, 853.9217, 130.3954, 1.212633, 0.5348206, 0.121068]),
+    ],
+)
+def test_a_false_minimum_with_quiet_residuals_is_not_kept(reference, name, trap):
+    """In one, three parameters run off together; in the other, a pole sits between two points."""
+    table, (y, x) = read_nist(reference / "nist" / "nonlinear" / f"{name}.dat")
+    fit = bootfit.fit_curve(nist_models.MODELS[name], x, y, trap)
+    assert digits(values(fit.params), table[:, 2]) >= 8

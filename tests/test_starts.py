@@ -41,6 +41,23 @@ def test_a_start_that_the_data_reject_is_replaced():
     assert partly.params["w"] == approx(-1.6, abs=0.2)
 
 
+def test_two_blended_peaks_are_not_left_as_a_broad_one_less_a_narrow_one():
+    x = np.linspace(0, 250, 250)
+    y = 100 * np.exp(-(((x - 115) / 23) ** 2)) + 74 * np.exp(-(((x - 144) / 20) ** 2))
+    y += np.random.default_rng(0).normal(0, 1.5, 250)
+    peaks = "a*exp(-((x - m)/w)^2) + b*exp(-((x - n)/v)^2)"
+    best = fit_curve(peaks, x, y, [100, 115, 23, 74, 144, 20], search="local")
+    trap = [360, 127, 27, -270, 128, 22]
+    assert fit_curve(peaks, x, y, trap, search="local").params["b"] < 0
+    assert fit_curve(peaks, x, y, trap).residuals == approx(best.residuals, abs=1e-4)
+
+
+def test_a_wrong_blend_of_few_points_is_not_kept():
+    (x, y, _), model = draw("two Gaussians", 13, 32), MODELS["two Gaussians"]
+    best, trap = fit_curve(model.formula, x, y, model.truth), [20, 6561, 4.3, -11, 6557, 2, 5]
+    assert fit_curve(model.formula, x, y, trap).residuals == approx(best.residuals, abs=1e-4)
+
+
 def test_a_start_picks_out_one_of_several_peaks_and_equal_ones_are_rivals():
     x, y, yerr = draw("Lorentzian", 0)
     start = {"a": 400, "x0": 507, "w": 1, "c": 60}

@@ -14,7 +14,7 @@ from bootfit.inputs.shapes import split
 from bootfit.models.rows import serial_correlation
 from bootfit.models.structure import WAVES, linear_inputs
 from bootfit.starts import menus, projection, symmetry
-from bootfit.starts.doubts import FEWEST_FOR_A_PATTERN, MOSTLY_UNEXPLAINED, PATTERN
+from bootfit.starts.doubts import FEWEST_FOR_A_PATTERN, FEWEST_TO_BLEND, MOSTLY_UNEXPLAINED, PATTERN
 from bootfit.starts.projection import Guess, Points
 
 #: In each generation: the guesses, those of them that descend, and the steps that they take.
@@ -23,8 +23,6 @@ SURVIVORS, LAST_STEPS = 8, 50
 MOST_GENERATIONS, MOST_RESTARTS = 30, 5
 #: Terms that are this much larger than their sum are more likely a trap than the answer.
 CANCELLING = 30.0
-#: Two components that blend take this many nonlinear parameters.
-FEWEST_TO_BLEND = 4
 #: Terms whose sizes add up to this share of those in a trap are outside it.
 LESS_BULK = 0.75
 #: A longer data set is explored on a sample of its rows.

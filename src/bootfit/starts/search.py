@@ -65,7 +65,7 @@ def solve_from_best_starts(
     state.fits = solve_all(state.job, run)
     state.shear()
     if may_explore and (blind or (job.solver is None and len(others) <= MOST_UNASKED)):
-        state.rescue(~explored)
+        state.rescue(~explored, others)
         if job.model.mean and not explored.all() and job.traces[0].depends_through(KINKS, True):
             state.cross_kinks(others)
     fits, sound = state.fits, state.fits["status"] == Status.OK
@@ -103,21 +103,26 @@ class _State:
         if helped.any():
             self.fits = self._refit(self.job, helped)
 
-    def rescue(self, among: np.ndarray) -> None:
-        """Look for better minima for the members that failed, or whose data reject theirs."""
-        needy = among & (np.isin(self.fits["status"], _LOST) | doubts.rejected(self.job, self.fits))
+    def rescue(self, among: np.ndarray, nonlinear: tuple[int, ...]) -> None:
+        """Look for better minima for the members that failed, or whose own are in doubt."""
+        rejected, frail = doubts.examine(self.job, self.fits, nonlinear)
+        urgent = np.isin(self.fits["status"], _LOST) | rejected
+        needy = among & (urgent | frail)
         if not needy.any():
             return
         sound = np.flatnonzero((self.fits["status"] == Status.OK) & ~needy)
+        if not len(sound):  # some curves are frail at their best minimum
+            sound = np.flatnonzero((self.fits["status"] == Status.OK) & ~urgent & urgent.any())
         if len(sound) and needy.sum() > MOST_IN_VAIN:
             nearest = sound[np.searchsorted(sound, np.arange(len(needy))).clip(max=len(sound) - 1)]
             needy &= ~self._try(self.fits["params"][nearest, : self.given.shape[1]], needy, True)
         in_vain, lending = 0, True
         badness = np.nan_to_num(self.fits["deviance"] / self.fits["dof"], nan=np.inf)
+        order = np.lexsort((-badness, ~urgent))
         while needy.any() and in_vain < MOST_IN_VAIN:
             # The worst come first, in rounds that grow while the searches pay.
             count = 1 if lending else min(needy.sum(), MOST_IN_VAIN + self.replaced.sum())
-            members = np.flatnonzero(needy)[np.argsort(-badness[needy], kind="stable")[:count]]
+            members = order[needy[order]][:count]
             starts, rivals = _starts(self.job), np.zeros(len(needy), bool)
             for member in members:
                 starts[member], rivals[member] = self._explore(member)
@@ -165,7 +170,7 @@ class _State:
         chosen = was_sound & ~np.isnan(self.given).any(1)
         if job.model.mean is not None and np.any(better & (borrowed | chosen)):
             better &= doubts.fits_well(job, fits) | ~(borrowed | chosen)
-            better &= ~doubts.rejected(job, fits) if borrowed else True
+            better &= ~doubts.examine(job, fits).rejected if borrowed else True
         self._keep(job, fits, better)
         self.replaced |= better & (gain > CLEARLY_LOWER)
         return better
