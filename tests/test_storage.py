@@ -81,7 +81,7 @@ def test_a_version_1_curve_has_an_aic_without_its_function():
 
 
 def test_version_1_checkpoints_resume(tmp_path):
-    (x, y, _, dy), counts = simulate(12, 1), np.arange(12) % 3 + 1
+    (x, y, dy), counts = np.loadtxt(STORED / "checkpoint-data-1.txt").T, np.arange(12) % 3 + 1
     runs = {
         "counts": lambda **o: fit_polynomial(x, y, 1, counts=counts).bootstrap(20, **o),
         "fits": lambda **o: fit_polynomial(x, [y, dy], 1, 0.5, **o),
