@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from independent import simulate, values
 from pytest import approx
-from scipy import optimize, stats
+from scipy import optimize, special, stats
 
 from bootfit import FitError, InputError, fit_curve, fit_likelihood, fit_line
 from bootfit.core.with_jaxopt import jaxopt
@@ -209,6 +209,21 @@ def test_a_likelihood_with_a_while_loop():
     indices = np.random.default_rng(0).integers(0, 30, (20, 30))
     found = fit.bootstrap(indices=indices).samples["rate"]
     assert found == approx(-np.log(T[indices].mean(1)), abs=1e-3)
+
+
+def test_a_curve_with_no_second_derivative():
+    def rise(x, amp, shape, special=jax.scipy.special):
+        return amp * special.gammainc(shape, x + 0.1)
+
+    by_scipy, rng = partial(rise, special=special), np.random.default_rng(0)
+    y, indices = rng.normal(by_scipy(T, 3, 1.5), 0.03), rng.integers(0, 30, (20, 30))
+    boot = fit_curve(rise, T, y, [3, 1.5]).bootstrap(indices=indices)
+    wanted = [optimize.curve_fit(by_scipy, T[rows], y[rows], [3, 1.5])[0] for rows in indices]
+    assert (values(boot.samples).T - wanted) / values(boot.stderr) == approx(0, abs=2e-3)
+    with pytest.raises(InputError, match="second derivatives"):
+        fit_curve(rise, T, y, [3, 1.5], robust=True)
+    with pytest.raises(InputError, match="second derivatives"):
+        fit_likelihood(lambda p, t: jnp.log(rise(t, 1, p["shape"])), T, {"shape": 1.0})
 
 
 def test_roots_that_share_a_solver_are_told_apart():

@@ -98,7 +98,7 @@ class Job:
         if self.function is None:
             return self
         bound = self._bound(int(self.dataset.census.counts.argmax()), np.float64)
-        job = replace(self, model=self.model.as_whole() if bound.whole else self.model)
+        job = replace(self, model=self.model.informed_by(bound))
         return replace(job, functions=programs.Functions(job._trace(np.float64, bound)))
 
     def in_precision(self, dtype: Any) -> Self:

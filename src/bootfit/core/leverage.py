@@ -76,10 +76,9 @@ def from_priors(objective: Objective, theta: Array, sample: Sample) -> Array:
 
 
 def _inverse_curvature(objective: Objective, theta: Array, sample: Sample) -> Array:
-    curvature = expand_densely(
-        objective, theta, sample, gauss_newton=objective.form.quadratic
-    ).curvature
-    if objective.form.gauss_newton_search and not objective.form.quadratic:
+    outer_only = objective.form.quadratic or objective.form.first_order
+    curvature = expand_densely(objective, theta, sample, gauss_newton=outer_only).curvature
+    if objective.form.gauss_newton_search and not outer_only:
         # On a bound this is no minimum, and the Hessian may not be positive definite.
         outer = expand_densely(objective, theta, sample, gauss_newton=True).curvature
         curvature = jnp.where(on_bound(objective, theta).any(), outer, curvature)

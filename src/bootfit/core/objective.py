@@ -46,6 +46,8 @@ class Form(NamedTuple):
     dense: bool = False
     #: Whether second derivatives cost so much that replicates do without them.
     costly_hessian: bool = False
+    #: Whether there are none to be had, so that the sandwich does without them too.
+    first_order: bool = False
     #: Whether the deviance is built about a reference point, which the answer must coincide with.
     #: Its gradient is then an estimating equation, whose Jacobian is not symmetric.
     has_reference: bool = False

@@ -34,7 +34,8 @@ class Part:
     def with_start(self, start: Mapping[str, Any]) -> Self:
         return self
 
-    def as_whole(self) -> Self:
+    def informed_by(self, bound: Self) -> Self:
+        """With what was found out about the user's function when it was ``bound`` to data."""
         return self
 
 

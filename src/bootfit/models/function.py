@@ -46,6 +46,8 @@ class FunctionMean(UserCode, Mean):  # type: ignore[override, misc]
 
     #: Set by ``bind``. The function is then a dict of traces, by the length of x.
     whole: bool = field(default=False, kw_only=True, metadata=STATIC)
+    #: Also set by ``bind``: whether the function has no second derivatives.
+    first_order: bool = field(default=False, kw_only=True, metadata=STATIC)
     #: The matrix that takes θ to the parameters, where those are too nearly redundant to solve for.
     shear: Any = field(default=None, kw_only=True)
 
@@ -53,10 +55,15 @@ class FunctionMean(UserCode, Mean):  # type: ignore[override, misc]
     always_stored = ("fixed", "scatter")
 
     def form(self, least_squares: bool, x_errors: bool) -> Form:
-        return Form(gauss_newton_search=True, dense=self.whole, costly_hessian=self.whole)
+        return Form(
+            gauss_newton_search=True,
+            dense=self.whole,
+            costly_hessian=self.whole or self.first_order,
+            first_order=self.first_order,
+        )
 
-    def as_whole(self) -> Self:
-        return replace(self, whole=True)
+    def informed_by(self, bound: Self) -> Self:
+        return replace(self, whole=bound.whole, first_order=bound.first_order)
 
     def options(self) -> dict[str, Any]:
         extras = {"whole": self.whole or None, "shear": self.shear}
@@ -76,7 +83,7 @@ class FunctionMean(UserCode, Mean):  # type: ignore[override, misc]
             return by(lambda values, v: self._call(values, v, x), self._example(dtype), example)
 
         if not self.whole and (of_row := self._of_row(traced, variables(x))) is not None:
-            return self.with_function(of_row)
+            return replace(self, function=of_row, first_order=of_row.computation.first_order)
         try:
             whole = traced(length)
         except InputError:
@@ -94,7 +101,8 @@ class FunctionMean(UserCode, Mean):  # type: ignore[override, misc]
             raise InputError(
                 "f's value at one x depends on the other points, so it cannot take xerr"
             )
-        return replace(self, function={length: whole}, whole=True)
+        first_order = whole.computation.first_order
+        return replace(self, function={length: whole}, whole=True, first_order=first_order)
 
     def _of_row(self, traced: Callable[..., Traced], x: tuple[Array, ...]) -> Traced | None:
         """The function of one row, if it is one and gives the same as it does for all together."""

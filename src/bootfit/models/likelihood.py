@@ -14,7 +14,7 @@ from bootfit.core.objective import STATIC, Coordinates, Form, Objective
 from bootfit.core.status import Status
 from bootfit.errors import InputError
 from bootfit.models.base import Model
-from bootfit.models.tracing import one_row, trace
+from bootfit.models.tracing import NEEDS_SECOND_DERIVATIVES, one_row, trace
 from bootfit.models.user import (
     ATTEMPTS,
     Untraced,
@@ -66,6 +66,8 @@ class Likelihood(UserCode, Model):  # type: ignore[override, misc]
                 f"the function must return one number for one row, but returns shape "
                 f"{traced.shape}; pass arrays with a value for each row as data"
             )
+        if traced.computation.first_order:
+            raise InputError(NEEDS_SECOND_DERIVATIVES)
         return model.with_function(traced)
 
     def standardise(self, data: Data) -> tuple[Objective, Sample]:

@@ -26,6 +26,7 @@ from bootfit.models.noise import Gaussian, Noise, StudentT
 from bootfit.models.objective import RegressionObjective
 from bootfit.models.population import WIDTH_GRAIN, Population
 from bootfit.models.rows import Row, by_axis, multipliers, read_batch, read_rows
+from bootfit.models.tracing import NEEDS_SECOND_DERIVATIVES
 
 #: With more predictors, a mixture is not fitted again beside the plane.
 MOST_FITTED_AXES = 2
@@ -157,8 +158,8 @@ class Regression(Model):
     def with_start(self, start: Mapping[str, Any]) -> Self:
         return replace(self, mean=self.mean.with_start(start))
 
-    def as_whole(self) -> Self:
-        return replace(self, mean=self.mean.as_whole())
+    def informed_by(self, bound: Self) -> Self:
+        return replace(self, mean=self.mean.informed_by(bound.mean))
 
     def as_likelihood(self) -> Self:
         default = "marginal" if self.mean.straight and self.noise.additive else None
@@ -214,7 +215,10 @@ class Regression(Model):
 
     def bind(self, data: Data) -> Self:
         model = self.settle(data)
-        return replace(model, mean=model.mean.bind(data))
+        bound = replace(model, mean=model.mean.bind(data))
+        if bound.form.first_order and not bound.form.least_squares:
+            raise InputError(NEEDS_SECOND_DERIVATIVES)
+        return bound
 
     def with_grid(self, data: Data) -> Data:
         if not self.whole or data.grid is not None:

@@ -23,6 +23,13 @@ from bootfit.models.structure import depends_through
 _NUMPY_MISTAKES = (jax.errors.TracerArrayConversionError, jax.errors.ConcretizationTypeError)
 #: How tracing fails when a function is handed a number where it expects a vector, or the reverse.
 WRONG_SHAPE = (TypeError, IndexError, ValueError)
+NEEDS_SECOND_DERIVATIVES = (
+    "this fit needs the function's second derivatives, and JAX has only its first; write the "
+    "derivative with jax.numpy, or give it a jax.custom_jvp rule of its own. A curve that is "
+    "fitted by plain least squares needs only the first"
+)
+#: JAX differentiates these only once in their shape parameter.
+_INCOMPLETE = ("igamma", "igammac")
 _JAX_OPERATIONS = {
     value
     for module in (primitives, jax.lax)
@@ -50,6 +57,8 @@ class Computation:
     callbacks: tuple[Any, ...]
     #: How many of the inputs are parameters; they come first.
     n_parameters: int
+    #: Whether it lacks second derivatives in those.
+    first_order: bool
     jaxpr: Any = field(compare=False)
 
     @property
@@ -149,7 +158,9 @@ def trace(function: Callable[..., Any], parameters: Any, *others: Any) -> Traced
     """
     closed, count = record(function, parameters, *others), len(jax.tree.leaves(parameters))
     has_rules = any(map(_has_rule, all_equations(closed)))
-    derivatives = [_derivatives(closed, count)] if has_rules else []
+    may_lack = has_rules or any(e.primitive.name in _INCOMPLETE for e in all_equations(closed))
+    highest, first_order = _derivatives(closed, count) if may_lack else (None, False)
+    derivatives: list[Any] = [highest] if has_rules else []
     rules = [(str(d), *_as_bytes(d.consts), *_constants(d)) for d in derivatives]
     callbacks = [c for each in (closed, *derivatives) for c in _callbacks(each)]
     computation = Computation(
@@ -158,6 +169,7 @@ def trace(function: Callable[..., Any], parameters: Any, *others: Any) -> Traced
         tuple(rules),
         tuple(callbacks),
         count,
+        first_order,
         # JAX's caches keep a static field alive, so it must hold no array or tracer.
         closed.with_consts([None] * len(closed.consts)),
     )
@@ -181,8 +193,11 @@ def one_row(rows: Any, dtype: Any) -> Any:
     return jax.tree.map(describe_leaf, rows)
 
 
-def _derivatives(closed: Any, count: int) -> Any:
-    """The trace of the second derivatives. Tracing them also fixes each rule as it is now."""
+def _derivatives(closed: Any, count: int) -> tuple[Any, bool]:
+    """The trace of the second derivatives, or of the first and True if those are all it has.
+
+    Tracing them also fixes each rule as it is now.
+    """
     inputs = [*closed.constvars, *closed.invars]
     shapes = [jax.ShapeDtypeStruct(v.aval.shape, v.aval.dtype) for v in inputs]
     first = len(closed.consts)
@@ -207,17 +222,17 @@ def _derivatives(closed: Any, count: int) -> Any:
 
     parameters = moving[:count]
     if _reverse_only(closed):
-        return jax.make_jaxpr(jax.jacrev(value, parameters))(*shapes)
+        return jax.make_jaxpr(jax.jacrev(value, parameters))(*shapes), False
     # A rule may cover only the parameters, or only the first order.
     for derivative in (
         along(along(value, moving), moving),
         along(along(value, parameters), parameters),
     ):
         try:
-            return jax.make_jaxpr(derivative)(*shapes)
+            return jax.make_jaxpr(derivative)(*shapes), False
         except TypeError, ValueError, NotImplementedError:
             continue
-    return jax.make_jaxpr(along(value, parameters))(*shapes)
+    return jax.make_jaxpr(along(value, parameters))(*shapes), True
 
 
 def _reverse_only(jaxpr: Any) -> bool:
