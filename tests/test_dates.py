@@ -164,7 +164,7 @@ def test_a_pivot_is_a_date_or_days_from_the_first():
 
 def test_every_fit_function_counts_from_its_origin(monkeypatch):
     """The columns that reach the solver are enough to judge, and need nothing compiled."""
-    for module in ("common", "user"):
+    for module in ("jobs", "user"):
         monkeypatch.setattr(f"bootfit.fitting.{module}.run_job", lambda job, *_: job)
     day, hours, other = "2021-03-27", pd.Timedelta(hours=6), [3.0, 1, 4, 1, 5]
     model = bootfit.models.Line(pivot=day)

@@ -20,7 +20,7 @@ CELLS = [f"{y:g} ± 0.5" for y in Y]
 @pytest.fixture
 def columns_of(monkeypatch):
     """What a fit function hands to the solver, which needs nothing compiled."""
-    for module in ("common", "user"):
+    for module in ("jobs", "user"):
         monkeypatch.setattr(f"bootfit.fitting.{module}.run_job", lambda job, *_: job)
     return lambda fit, *given, **options: fit(*given, **options).dataset.columns
 
