@@ -61,10 +61,15 @@ MODELS = {
 }
 
 
+def problem(folder, name):
+    """The table of starts and certified values, x and y."""
+    table, (y, *x) = read_nist(folder / f"{name}.dat")
+    return (table, tuple(x), np.log(y)) if name == "Nelson" else (table, x[0], y)
+
+
 def score(folder, name, start):
     """Correct digits in the parameters and in their errors, or None if the fit says it failed."""
-    table, (y, *x) = read_nist(folder / f"{name}.dat")
-    y, x = (np.log(y), tuple(x)) if name == "Nelson" else (y, x[0])
+    table, x, y = problem(folder, name)
     try:
         given = [None] * len(table) if start is None else table[:, start]
         fit = bootfit.fit_curve(MODELS[name], x, y, given)

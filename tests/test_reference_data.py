@@ -157,6 +157,6 @@ def test_hardest_nist_curves(reference, name):
 )
 def test_a_false_minimum_with_quiet_residuals_is_not_kept(reference, name, trap):
     """In one, three parameters run off together; in the other, a pole sits between two points."""
-    table, (y, x) = read_nist(reference / "nist" / "nonlinear" / f"{name}.dat")
+    table, x, y = nist_models.problem(reference / "nist" / "nonlinear", name)
     fit = bootfit.fit_curve(nist_models.MODELS[name], x, y, trap)
     assert digits(values(fit.params), table[:, 2]) >= 8
