@@ -235,7 +235,7 @@ def bounded_names(pair: Pair) -> dict[str, int]:
     probes = set(members[:3].tolist())
     for name in () if pair.pooled else simple.fixed:
         values = simple.fits["params"][members, simple.index(name)]
-        probes |= {members[values.argmin()], members[values.argmax()]}
+        probes |= {int(members[values.argmin()]), int(members[values.argmax()])}
     match = _by_name if full.job.model.mean is None else _by_mean
     with double_precision():
         points, still = map(np.array, zip(*(match(pair, m) for m in probes), strict=True))

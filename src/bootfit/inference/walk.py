@@ -30,7 +30,8 @@ class Walk:
         )
         with np.errstate(all="ignore"):
             secant = places[1] - values[1] * (places[1] - places[0]) / (values[1] - values[0])
-        longest = np.minimum(np.maximum(near * np.clip(near / 4, 2, 8), 1), self.limit[lane])
+        growth = np.clip(near / 4, 2, 8)
+        longest = np.clip(near * growth, 1, self.limit[lane])
         onward = np.minimum(np.where(secant > near, secant, np.inf), longest)
         converging = (near < secant) & (secant < far) & (abs(values[1]) < 0.7 * abs(values[0]))
         between = np.where(converging, secant, (near + far) / 2)

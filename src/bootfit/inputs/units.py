@@ -98,6 +98,7 @@ def _factor(error: Column, value: Column) -> Any:
     given, wanted = _parse(error.unit), _parse(value.unit)
     given_step, wanted_step = _step_in_dex(given), _step_in_dex(wanted)
     numbers = np.asarray(value.values, float)
+    share: Any
     if given_step:
         if not _physical(given).is_equivalent((units.one, _physical(wanted))):
             raise ValueError("they are logarithms of different things")

@@ -141,7 +141,8 @@ class ScaledPolynomial(ScaledMean):
 
     def _to_origin(self) -> Array:
         """The binomial expansion that turns local coefficients into those about the origin."""
-        shift, matrix = (self.origin - self.centre[:-1]) / self.scale[:-1], 1.0
+        shift = (self.origin - self.centre[:-1]) / self.scale[:-1]
+        matrix: Any = 1.0
         for axis, power in enumerate(np.array(self.powers).T):
             ways = np.array([[comb(local, raw) for local in power] for raw in power], shift.dtype)
             shifts = jnp.stack([shift[axis] ** k for k in range(power.max() + 1)])

@@ -79,7 +79,7 @@ def draw_points(
         if len(rows := np.flatnonzero(points.limit == sign)):
             shown = points.take(rows[thinned(len(rows), MOST_ARROWS)])
             name += f" ({MOST_ARROWS} of {len(rows):,})" * (len(rows) > MOST_ARROWS)
-            arrow = Path(np.multiply(_ARROW.vertices, (1, sign)), _ARROW.codes)
+            arrow = Path(np.asarray(_ARROW.vertices) * (1, sign), _ARROW.codes)
             style = {"ls": "", "ms": 18, "mew": 0.8, "mfc": "none", "zorder": 2.3}
             ax.plot(shown.x, shown.y, marker=arrow, color=limit_colour, label=name, **style)
 

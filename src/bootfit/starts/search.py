@@ -121,7 +121,7 @@ class _State:
         order = np.lexsort((-badness, ~urgent))
         while needy.any() and in_vain < MOST_IN_VAIN:
             # The worst come first, in rounds that grow while the searches pay.
-            count = 1 if lending else min(needy.sum(), MOST_IN_VAIN + self.replaced.sum())
+            count = 1 if lending else int(min(needy.sum(), MOST_IN_VAIN + self.replaced.sum()))
             members = order[needy[order]][:count]
             starts, rivals = _starts(self.job), np.zeros(len(needy), bool)
             for member in members:
@@ -130,10 +130,11 @@ class _State:
             helped, needy = self._try(starts, chosen), needy & ~chosen
             self.rivals |= rivals & helped
             in_vain = 0 if helped.any() else in_vain + count
-            lending &= bool(helped.any()) and needy.sum() > MOST_IN_VAIN
+            lending &= bool(helped.any() and needy.sum() > MOST_IN_VAIN)
             if lending:
                 helped = self._try(np.broadcast_to(starts[members[0]], starts.shape), needy, True)
-                lending, needy = helped.sum() >= WORTH_LENDING * needy.sum(), needy & ~helped
+                lending = bool(helped.sum() >= WORTH_LENDING * needy.sum())
+                needy = needy & ~helped
 
     def cross_kinks(self, places: tuple[int, ...]) -> None:
         """A kink that moves with a parameter leaves a minimum between each pair of points."""
@@ -241,9 +242,7 @@ def _unit(job: Job, deviance: np.ndarray, dof: np.ndarray) -> Any:
     form = job.model.form
     if not form.least_squares:
         return np.ones_like(deviance)
-    return np.maximum(
-        np.nan_to_num(deviance / dof, nan=np.inf), 1e-300 if form.estimates_noise else 1
-    )
+    return np.nan_to_num(deviance / dof, nan=np.inf).clip(1e-300 if form.estimates_noise else 1)
 
 
 def _starts(job: Job) -> np.ndarray:
